@@ -1,0 +1,44 @@
+"""See why tool-calling models make things up: elicit, capture, explain, intervene.
+
+Names load on first use, so reading logs or redrawing figures imports no torch.
+"""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+_EXPORTS = {
+    "errors": ["CannotAnalyse", "InputError"],
+    "chat": ["Call", "Tool", "Trajectory", "label", "parse_reply", "read", "write"],
+    "plots": ["plot", "save_figure"],
+    "models.names": ["Span"],
+    "models.loading": ["load"],
+    "models.generation": ["generate"],
+    "activations.view": ["Activations"],
+    "activations.store": ["open_activations"],
+    "activations.capture": ["capture"],
+    "analysis.probing": ["probe"],
+    "analysis.cka": ["cka"],
+    "analysis.cka_sweep": ["cka_sweep"],
+    "analysis.divergence": ["divergence"],
+    "analysis.pairing": ["Pair", "pairs"],
+    "analysis.patching": ["patch"],
+    "bench": ["cases"],
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+_SUBPACKAGES = ("activations", "analysis", "bench", "chat", "models", "plots", "study")
+
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"interp.{name}")
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"interp.{_MODULES[name]}"), name)
+    raise AttributeError(f"module 'interp' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBPACKAGES]

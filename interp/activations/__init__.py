@@ -1,0 +1,1 @@
+"""Capture, and the store on disk."""

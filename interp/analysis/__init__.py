@@ -1,0 +1,1 @@
+"""Probing, CKA, divergence and interventions."""

@@ -1,0 +1,1 @@
+"""Loading models, rendering prompts, and running them."""

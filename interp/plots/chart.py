@@ -1,0 +1,15 @@
+"""All that a figure needs, as plain data, so that it can be saved and redrawn with no model."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class Chart:
+    """`kind` names the drawing, `table` holds the plotted numbers, and `options` is JSON."""
+
+    kind: str
+    table: pd.DataFrame
+    options: dict[str, Any] = field(default_factory=dict)
