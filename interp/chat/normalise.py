@@ -1,0 +1,187 @@
+"""OpenAI-style records, in all their dialects, to the one shape in `record`."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from interp.chat.record import Message, Tool, Trajectory
+from interp.errors import InputError
+
+FORMAT_VERSION = 1
+
+_ROLES = {role: role for role in ("system", "user", "assistant", "tool")}
+_ROLES |= {"developer": "system", "function": "tool"}
+_FINISH_REASONS = {"tool_calls": "stop", "function_call": "stop", "max_tokens": "length"}
+_REASONING_KEYS = ("reasoning", "reasoning_content", "thinking")
+_TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+_MEDIA_PARTS = ("image", "image_url", "input_image", "audio", "input_audio", "video", "file")
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+_RECORD_KEYS = ("format_version", "id", "messages", "tools", "functions")
+
+
+def as_trajectory(value: Trajectory | Mapping[str, Any], default_id: str | int = 0) -> Trajectory:
+    """A normalised copy of a trajectory or a `{messages, tools}` record. Idempotent."""
+    if isinstance(value, Trajectory):
+        value = vars(value)
+    if not isinstance(value, Mapping):
+        raise InputError(f"expected a record with 'messages', got a {type(value).__name__}")
+    _check_version(value.get("format_version"))
+    if value.get("messages") is None:
+        raise InputError(f"the record has no 'messages'; its keys are {list(value)}")
+    messages = []
+    for index, message in enumerate(_as_list(value["messages"], "messages")):
+        try:
+            messages.append(as_message(message, index))
+        except InputError as error:
+            raise InputError(f"messages[{index}]: {error}") from None
+    if not messages:
+        raise InputError("'messages' is empty")
+    tools = [
+        as_tool(tool) for key in ("tools", "functions") for tool in _as_list(value.get(key), key)
+    ]
+
+    extra = {
+        key: item for key, item in value.items() if key not in _RECORD_KEYS and item is not None
+    }
+    labels = dict(extra.pop("labels")) if isinstance(extra.get("labels"), Mapping) else {}
+    meta = dict(extra.pop("meta")) if isinstance(extra.get("meta"), Mapping) else {}
+    for key, item in extra.items():
+        if meta.get(key) not in (None, item):
+            raise InputError(f"{key!r} has one value in 'meta' and another beside it; keep one")
+        meta[key] = item
+    given_id = value.get("id")
+    run_id = str(default_id if given_id is None or given_id == "" else given_id)
+    return Trajectory(run_id, messages, tools, labels, meta)
+
+
+def as_tool(value: Tool | Mapping[str, Any] | str) -> Tool:
+    """A tool from an OpenAI definition (wrapped or bare), or from that as a JSON string."""
+    if isinstance(value, Tool):
+        return value
+    spec = _decoded(value)
+    if isinstance(spec, Mapping) and isinstance(spec.get("function"), Mapping):
+        spec = spec["function"]
+    if not isinstance(spec, Mapping) or not isinstance(spec.get("name"), str) or not spec["name"]:
+        raise InputError(f"a tool must be an object with a 'name', got {value!r:.80}")
+    name, description = spec["name"], spec.get("description") or ""
+    if not isinstance(description, str):
+        raise InputError(f"the description of tool {name!r} must be text")
+    schema = next((_decoded(spec[key]) for key in _SCHEMA_KEYS if spec.get(key) is not None), None)
+    if schema is None:
+        return Tool(name, description)
+    if not isinstance(schema, Mapping):
+        raise InputError(f"the parameters of tool {name!r} must be a JSON Schema object")
+    return Tool(name, description, _without_nulls(schema))
+
+
+def as_message(value: Mapping[str, Any], index: int = 0) -> Message:
+    """A normalised copy of a message. `index`, its place in the chat, names calls without an id."""
+    if not isinstance(value, Mapping):
+        raise InputError(f"expected an object with 'role' and 'content', got {value!r:.80}")
+    # Arrow gives every message the keys of all the others, as nulls.
+    message = {key: item for key, item in value.items() if item is not None}
+    role = message.get("role")
+    if not isinstance(role, str) or role not in _ROLES:
+        raise InputError(f"the role is {role!r}; expected one of {', '.join(_ROLES)}")
+    message["role"] = _ROLES[role]
+    message["content"], thoughts = _content(message.get("content", ""), message["role"])
+    if not message["content"] and isinstance(message.get("refusal"), str):
+        message["content"] = message["refusal"]
+
+    if not isinstance(message.get("reasoning", ""), str):
+        raise InputError("'reasoning' must be text")
+    thoughts += [message.pop(key) for key in _REASONING_KEYS if isinstance(message.get(key), str)]
+    if any(thoughts):
+        message["reasoning"] = "\n".join(dict.fromkeys(filter(None, thoughts)))
+
+    calls = _as_list(message.pop("tool_calls", None), "tool_calls")
+    if "function_call" in message:
+        calls.append(message.pop("function_call"))
+    if calls:
+        message["tool_calls"] = [_tool_call(c, f"call_{index}_{n}") for n, c in enumerate(calls)]
+    if isinstance(reason := message.get("finish_reason"), str):
+        message["finish_reason"] = _FINISH_REASONS.get(reason, reason)
+    return message
+
+
+def _content(content: Any, role: str) -> tuple[str, list[str]]:
+    """The text of a message, and any reasoning that was among its parts."""
+    if isinstance(content, str):
+        return content, []
+    parts = content if isinstance(content, list | tuple) else [content]
+    kinds = [part.get("type") if isinstance(part, Mapping) else None for part in parts]
+    if role == "tool" and not any(kind in _TEXT_PARTS + _MEDIA_PARTS for kind in kinds):
+        return json.dumps(content, ensure_ascii=False, default=str), []  # a result left as data
+    texts: list[str] = []
+    thoughts: list[str] = []
+    for part, kind in zip(parts, kinds, strict=True):
+        if isinstance(part, str):
+            texts.append(part)
+            continue
+        if kind is None:
+            raise InputError(f"'content' must be text or a list of text parts, got {part!r:.80}")
+        if kind not in _TEXT_PARTS + _REASONING_KEYS:
+            raise InputError(f"'content' has a part of type {kind!r}; only text can be studied")
+        text = part.get("text") if part.get(kind) is None else part[kind]
+        if not isinstance(text, str):
+            raise InputError(f"'content' has a part of type {kind!r} with no text")
+        (texts if kind in _TEXT_PARTS else thoughts).append(text)
+    return "\n".join(texts), thoughts
+
+
+def _tool_call(value: Any, default_id: str) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise InputError(f"a tool call must be an object, got {value!r:.80}")
+    call = {key: item for key, item in value.items() if item is not None}
+    if "function" not in call:
+        call["function"] = {key: call.pop(key) for key in ("name", "arguments") if key in call}
+    function = call["function"]
+    if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
+        raise InputError(f"a tool call has no function name: {value!r:.80}")
+    function = {**function, "arguments": _arguments(function.get("arguments"))}
+    return {"id": default_id, "type": "function", **call, "function": function}
+
+
+def _arguments(value: Any) -> dict[str, Any] | str:
+    decoded = {} if value is None else _decoded(value)
+    if isinstance(decoded, Mapping):
+        return dict(decoded)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _decoded(value: Any) -> Any:
+    """What a JSON string holds; any other value as it is."""
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return value
+
+
+def _as_list(value: Any, key: str) -> list[Any]:
+    items = _decoded(value)
+    if hasattr(items, "tolist"):
+        items = items.tolist()
+    if items is None or items == "":
+        return []
+    if not isinstance(items, list | tuple):
+        raise InputError(f"{key!r} must be a list, got {value!r:.80}")
+    return list(items)
+
+
+def _without_nulls(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Drop the nulls that Arrow leaves in a schema, except where null is a value."""
+    cleaned = {}
+    for key, item in schema.items():
+        if key in ("default", "const"):
+            cleaned[key] = item
+        elif item is not None:
+            cleaned[key] = _without_nulls(item) if isinstance(item, Mapping) else item
+    return cleaned
+
+
+def _check_version(version: Any) -> None:
+    if version is not None and version not in range(1, FORMAT_VERSION + 1):
+        raise InputError(
+            f"the record has format version {version!r}, but this interp reads up to version "
+            f"{FORMAT_VERSION}; upgrade interp"
+        )
