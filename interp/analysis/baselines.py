@@ -1,0 +1,75 @@
+"""What can be told about a label without activations, on a probe's own folds."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+
+from interp.activations.view import Activations
+from probes import LinearProbe
+from probes.folds import held_out
+from probes.sweeping import probe_features
+
+_TEXT_PENALTIES = (1.0, 0.1, 0.01)
+_WORD = r"[^\W_]+"  # An underscore splits, so that `get_weather` matches "weather".
+
+
+def baseline_scores(
+    acts: Activations, y: np.ndarray, folds: np.ndarray, condition: np.ndarray | None
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Each baseline's held-out (row, class) scores, and notes on those that could not be had."""
+    scores, notes = {}, []
+    texts = acts.texts()
+    if len(set(texts)) > 1 and any(re.search(_WORD, text) for text in texts):
+        scores["tf-idf"] = _tfidf(texts, y, folds)
+    else:
+        notes.append("No tf-idf baseline: the text is missing, or the same in every row.")
+
+    features = {
+        "length": _numbers(acts.meta, "length"),
+        "word overlap": _overlap(acts.meta),
+        "confidence": _numbers(acts.meta, "confidence"),
+    }
+    if condition is not None:
+        features["condition"] = np.eye(condition.max() + 1)[condition]
+    for name, values in features.items():
+        known = np.isfinite(values).all(axis=1)
+        if not known.any():
+            notes.append(f"No {name} baseline: what it needs was not recorded.")
+            continue
+        if not known.all():
+            notes.append(f"The {name} baseline lacks a value in {(~known).sum()} row(s).")
+            # With a flag beside it the filler has no effect, and no row leaves the comparison.
+            values = np.column_stack([np.where(known[:, None], values, values[known][0]), known])
+        scores[name] = probe_features(LinearProbe(), values, y, folds).scores
+    return scores, notes
+
+
+def _tfidf(texts: list[str], y: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    counts = CountVectorizer(token_pattern=_WORD, ngram_range=(1, 2)).fit_transform(texts)
+
+    def fit_predict(train: np.ndarray, test: np.ndarray, penalties: Sequence[float]) -> list:
+        seen = np.unique(counts[train].indices)
+        words = counts[:, seen if len(seen) else [0]]
+        weighted = TfidfTransformer(sublinear_tf=True).fit(words[train]).transform(words)
+        return LinearProbe()._path(weighted[train], y[train], weighted[test], penalties)
+
+    return held_out(fit_predict, _TEXT_PENALTIES, y, folds).scores
+
+
+def _numbers(meta: pd.DataFrame, name: str) -> np.ndarray:
+    values = pd.to_numeric(meta.reindex(columns=[name])[name], errors="coerce")
+    return values.to_numpy(dtype=float, na_value=np.nan)[:, None]
+
+
+def _overlap(meta: pd.DataFrame) -> np.ndarray:
+    """(row, 2): the shared words, as a share of the request's and as a share of the tools'."""
+    shares = np.full((len(meta), 2), np.nan)
+    texts = meta.reindex(columns=["request_text", "tool_text"])
+    for row, pair in enumerate(texts.itertuples(index=False)):
+        if all(isinstance(text, str) for text in pair):
+            request, tools = (set(re.findall(_WORD, text.lower())) for text in pair)
+            shares[row] = [len(request & tools) / max(len(side), 1) for side in (request, tools)]
+    return shares

@@ -1,0 +1,105 @@
+"""Grouped, stratified folds, and nested cross-validation over them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+from probes.auroc import mean_auroc
+from probes.metrics import thresholds
+
+FEWEST_FOLDS = 3
+"""One to test, one to choose, one to train."""
+
+FitPredict = Callable[[np.ndarray, np.ndarray, Sequence[float]], list[np.ndarray]]
+"""(train rows, test rows, penalties) to a (test row, class) array of probabilities a penalty."""
+
+
+class TooLittleData(ValueError):
+    """The data cannot support a probe: one class only, too few groups, or nothing that varies."""
+
+
+def assign_folds(
+    y: np.ndarray, groups: np.ndarray, classes: Sequence[object], folds: int, seed: int
+) -> np.ndarray:
+    """Each row's fold. Every fold holds every class, with fewer folds if that needs it."""
+    if len(classes) < 2:
+        raise TooLittleData(f"a probe needs two classes, but the labels hold only {list(classes)}")
+    spread = [len(np.unique(groups[y == code])) for code in range(len(classes))]
+    splitter = StratifiedKFold if len(np.unique(groups)) == len(y) else StratifiedGroupKFold
+    for count in range(min(folds, *spread), FEWEST_FOLDS - 1, -1):
+        by = None if splitter is StratifiedKFold else groups
+        fold = np.empty(len(y), dtype=int)
+        splits = splitter(count, shuffle=True, random_state=seed).split(y, y, by)
+        for number, (_, test) in enumerate(splits):
+            fold[test] = number
+        if len(np.unique(fold * len(classes) + y)) == count * len(classes):
+            return fold
+    raise TooLittleData(
+        f"class {classes[np.argmin(spread)]!r} occurs in only {min(spread)} group(s): too few to "
+        f"put every class in each of {FEWEST_FOLDS} folds"
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Predictions for every row, from fits and choices that never saw the row's fold."""
+
+    scores: np.ndarray
+    """(row, class) probabilities."""
+    cuts: np.ndarray
+    """(row, class, 2) thresholds from the inner folds: for F1, and for 1% false positives."""
+    merit: np.ndarray
+    """(fold,) how well the chosen penalty did in the inner folds."""
+    penalty: np.ndarray
+    """(fold,)"""
+
+
+def held_out(
+    fit_predict: FitPredict, penalties: Sequence[float], y: np.ndarray, fold: np.ndarray
+) -> HeldOut:
+    """Nested cross-validation. The inner folds of an outer fold are the other outer folds.
+
+    The fit that leaves out folds a and b then serves both (outer a, inner b) and (outer b,
+    inner a), which halves the work.
+    """
+    folds, classes = fold.max() + 1, y.max() + 1
+    inner = np.zeros((folds, len(penalties), len(y), classes))
+    for a, b in combinations(range(folds), 2):
+        left_out = (fold == a) | (fold == b)
+        test = np.flatnonzero(left_out)
+        outer = np.where(fold[test] == a, b, a)
+        for index, scores in enumerate(fit_predict(np.flatnonzero(~left_out), test, penalties)):
+            inner[outer, index, test] = scores
+
+    scores, cuts = np.empty((len(y), classes)), np.empty((len(y), classes, 2))
+    merit, chosen = np.empty(folds), np.empty(folds)
+    for number in range(folds):
+        train, test = np.flatnonzero(fold != number), np.flatnonzero(fold == number)
+        merits = [_merit(each[train], y[train], fold[train]) for each in inner[number]]
+        best = int(np.argmax(merits))
+        merit[number], chosen[number] = merits[best], penalties[best]
+        scores[test] = fit_predict(train, test, [penalties[best]])[0]
+        cuts[test] = thresholds(inner[number, best, train], y[train])
+    return HeldOut(scores, cuts, merit, chosen)
+
+
+def best_in_each_fold(
+    candidates: Sequence[HeldOut], fold: np.ndarray
+) -> tuple[HeldOut, np.ndarray]:
+    """Each fold's predictions from the candidate that its inner folds prefer, and which that is."""
+    choice = np.argmax([each.merit for each in candidates], axis=0)
+    rows, folds = (choice[fold], np.arange(len(fold))), (choice, np.arange(len(choice)))
+    return HeldOut(
+        np.stack([each.scores for each in candidates])[rows],
+        np.stack([each.cuts for each in candidates])[rows],
+        np.stack([each.merit for each in candidates])[folds],
+        np.stack([each.penalty for each in candidates])[folds],
+    ), choice
+
+
+def _merit(scores: np.ndarray, y: np.ndarray, fold: np.ndarray) -> float:
+    # AUROC ties at 1 on easy data; the better calibrated fit then wins.
+    return mean_auroc(scores, y, fold) - 1e-6 * np.mean((1 - scores[np.arange(len(y)), y]) ** 2)
