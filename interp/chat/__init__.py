@@ -1,7 +1,8 @@
 """Conversations with tools: the record, log files, reply parsers and labels."""
 
+from interp.chat.labels import label
 from interp.chat.logs import read, write
 from interp.chat.record import Call, Tool, Trajectory
 from interp.chat.replies import Reply, parse_reply
 
-__all__ = ["Call", "Reply", "Tool", "Trajectory", "parse_reply", "read", "write"]
+__all__ = ["Call", "Reply", "Tool", "Trajectory", "label", "parse_reply", "read", "write"]

@@ -27,7 +27,7 @@ class Reply:
 
     `text` is what is left without the reasoning and the calls; a broken call stays in it.
     `status` is `call` whenever there is a whole call. `drafted_call` says that the reasoning holds
-    a call and the reply does not. `parts` are offsets into the parsed text, in order of their start.
+    a call and the reply does not. `parts` are offsets into the parsed text, from the left.
     """
 
     text: str
