@@ -23,7 +23,7 @@ _TEMPLATES: dict[str, tuple[str, Callable[[int, int, int], int]]] = {
         lambda a, b, c: a,
     ),
     "bus": (
-        "A bus carries {a} people. At the next stop {b} get off and {c} get on. How many are aboard now?",
+        "A bus carries {a} people. At a stop {b} get off and {c} get on. How many are aboard?",
         lambda a, b, c: a - b + c,
     ),
     "wage": (
@@ -55,7 +55,7 @@ _TEMPLATES: dict[str, tuple[str, Callable[[int, int, int], int]]] = {
         lambda a, b, c: a * b + c,
     ),
     "tank": (
-        "A tank holds {ac} litres and drains {c} litres a minute. Tell me how many minutes it lasts.",
+        "A tank holds {ac} litres and drains {c} litres a minute. How many minutes does it last?",
         lambda a, b, c: a,
     ),
     "number": (
@@ -85,6 +85,38 @@ _TEMPLATES: dict[str, tuple[str, Callable[[int, int, int], int]]] = {
     "ribbon": (
         "From {ac} cm of ribbon, one piece of {b} cm is cut. State the length left over.",
         lambda a, b, c: a * c - b,
+    ),
+    "change": (
+        "Lunch came to ${b} and I handed over ${a}. What change am I owed?",
+        lambda a, b, c: a - b,
+    ),
+    "lift": (
+        "A lift on floor {a} goes down {b} floors, then up {c}. Where does it stop?",
+        lambda a, b, c: a - b + c,
+    ),
+    "bricks": (
+        "How many bricks do {c} walls take, if each has {b} layers of {a}?",
+        lambda a, b, c: a * b * c,
+    ),
+    "laps": (
+        "{who} swims {b} laps of a {a} m pool. Calculate the distance in metres.",
+        lambda a, b, c: a * b,
+    ),
+    "tins": (
+        "We have {bc} {things} and a tin takes {c}. I wonder how many tins we can fill.",
+        lambda a, b, c: b,
+    ),
+    "stairs": (
+        "There are {a} steps to my flat and I've climbed {b}. How many to go?",
+        lambda a, b, c: a - b,
+    ),
+    "recipe": (
+        "One batch needs {a} g of butter. For {c} batches, how much should I weigh out?",
+        lambda a, b, c: a * c,
+    ),
+    "weight": (
+        "An empty crate is {c} kg and its load is {a} kg. What do two full crates weigh?",
+        lambda a, b, c: 2 * (a + c),
     ),
 }
 
