@@ -73,7 +73,7 @@ def estimate(scores: np.ndarray, y: np.ndarray, strata: np.ndarray, groups: np.n
 
 
 def difference(a: Estimate, b: Estimate) -> tuple[float, float, float]:
-    """a - b on the same rows, and its 95% interval, combined from the two with their correlation."""
+    """a - b on the same rows, and its 95% interval, from the two and their correlation."""
     norms = np.linalg.norm(a.influence) * np.linalg.norm(b.influence)
     correlation = a.influence @ b.influence / norms if norms > 0 else 0.0
 

@@ -49,6 +49,7 @@ class Probe(ClassifierMixin, BaseEstimator):
         scaled = (X - self.mean_) / self.scale_
         self.classifier_ = self._fit(self._classifier(), scaled, y, self.penalty)
         self.classes_ = self.classifier_.classes_
+        self.n_iter_ = self.classifier_.n_iter_
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -79,8 +80,9 @@ class LinearProbe(Probe):
 
     penalties = (1000.0, 100.0, 10.0, 1.0)
 
-    def __init__(self, *, penalty: float = 10.0, max_iter: int = 1000) -> None:
+    def __init__(self, *, penalty: float = 10.0, tol: float = 1e-3, max_iter: int = 1000) -> None:
         self.penalty = penalty
+        self.tol = tol
         self.max_iter = max_iter
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -88,7 +90,7 @@ class LinearProbe(Probe):
         return self.classifier_.decision_function(X)
 
     def _classifier(self) -> LogisticRegression:
-        return LogisticRegression(max_iter=self.max_iter, warm_start=True)
+        return LogisticRegression(tol=self.tol, max_iter=self.max_iter, warm_start=True)
 
     def _fit(self, classifier: Any, X: Any, y: np.ndarray, penalty: float) -> Any:
         classifier.C = 1 / penalty
@@ -101,7 +103,7 @@ class MLPProbe(Probe):
     penalties = (10.0, 0.1)
 
     def __init__(
-        self, *, penalty: float = 1.0, hidden: int = 32, epochs: int = 30, random_state: int = 0
+        self, *, penalty: float = 1.0, hidden: int = 16, epochs: int = 25, random_state: int = 0
     ) -> None:
         self.penalty = penalty
         self.hidden = hidden
@@ -113,7 +115,6 @@ class MLPProbe(Probe):
             (self.hidden,),
             max_iter=self.epochs,
             n_iter_no_change=self.epochs,
-            learning_rate_init=0.02,
             random_state=self.random_state,
         )
 
@@ -122,6 +123,9 @@ class MLPProbe(Probe):
         # Equal batches: a last batch of a few rows would take a step as long as a full one's.
         batches = -(-len(X) // 512)
         classifier.batch_size = -(-len(X) // batches)
+        classifier.shuffle = batches > 1
+        # Adam moves every weight alike, so wide inputs need shorter steps.
+        classifier.learning_rate_init = min(0.1, 0.4 / np.sqrt(X.shape[1]))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # Stopping early is the design.
             return classifier.fit(X, y)

@@ -37,7 +37,7 @@ class RidgeNull:
         self._labels = np.stack([labels, *shuffled], axis=1)  # (row, 1 + permutation, class)
 
     def statistics(self, X: np.ndarray) -> np.ndarray:
-        """(1 + permutation,) the correlation of held-out predictions with labels, observed first."""
+        """(1 + permutation,) how held-out predictions correlate with labels, observed first."""
         X = X[self._rows].astype(np.float64)
         sums = np.zeros((3, *self._labels.shape[1:]))
         for number in np.unique(self._fold):

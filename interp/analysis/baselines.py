@@ -54,7 +54,8 @@ def _tfidf(texts: list[str], y: np.ndarray, folds: np.ndarray) -> np.ndarray:
         seen = np.unique(counts[train].indices)
         words = counts[:, seen if len(seen) else [0]]
         weighted = TfidfTransformer(sublinear_tf=True).fit(words[train]).transform(words)
-        return LinearProbe()._path(weighted[train], y[train], weighted[test], penalties)
+        probe = LinearProbe(tol=1e-5)  # Rows of unit length have small gradients.
+        return probe._path(weighted[train], y[train], weighted[test], penalties)
 
     return held_out(fit_predict, _TEXT_PENALTIES, y, folds).scores
 

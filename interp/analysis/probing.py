@@ -13,7 +13,7 @@ import probes
 from interp.activations.view import Activations
 from interp.analysis.baselines import baseline_scores
 from interp.analysis.result import Result
-from interp.analysis.rows import labelled_rows
+from interp.analysis.rows import as_activations, labelled_rows
 from interp.errors import CannotAnalyse, InputError
 from interp.models.names import site_name
 from interp.plots.chart import Chart
@@ -65,7 +65,7 @@ class ProbeResult(Result):
 
 
 def probe(
-    acts: Activations,
+    acts: Activations | np.ndarray,
     label: Any = "hallucinated",
     group: Any = _TOOL,
     site: str = "resid_post",
@@ -83,14 +83,12 @@ def probe(
     as do rows with the same prompt. With `group=None`, or with no `tool` column for the default,
     a group is an example. Decodable does not mean that the model uses it.
     """
-    if not isinstance(acts, Activations):
-        raise InputError("probe takes what capture returns; for arrays, use probes.sweep")
-    acts, site = acts.at(at), site_name(site)
+    acts, site = as_activations(acts, site).at(at), site_name(site)
     layers = acts.layers_of(site)
     group, notes = _grouping(acts.meta, group)
     rows = labelled_rows(acts, label, group)
     acts = rows.acts
-    groups, joined = _join_same_prompts(acts.meta, encode(rows.groups, "group", len(acts))[0])
+    groups, joined = _join_same_prompts(acts.meta, rows.groups)
     try:
         sweep = probes.sweep(
             _Layers(acts, site),
@@ -168,8 +166,6 @@ class _Layers:
 
     def __init__(self, acts: Activations, site: str) -> None:
         self._acts, self._site, self._layers = acts, site, acts.layers_of(site)
-        if not len(acts):
-            raise probes.TooLittleData("no row has a label")
         width = acts.take([0]).layer(self._layers[0], site).shape[1]
         self.shape = (len(acts), len(self._layers), width)
 
@@ -188,7 +184,7 @@ def _grouping(meta: pd.DataFrame, group: Any) -> tuple[Any, list[str]]:
 
 
 def _join_same_prompts(meta: pd.DataFrame, groups: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    if "prompt_hash" not in meta or not len(groups):
+    if "prompt_hash" not in meta:
         return groups, []
     prompts, count = pd.factorize(meta["prompt_hash"])[0], groups.max() + 1
     known, size = prompts >= 0, count + prompts.max() + 1
