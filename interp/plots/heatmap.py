@@ -1,0 +1,90 @@
+"""Activation patching: recovery at each layer and position, span or head."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.patches import Patch
+
+from interp.errors import InputError
+from interp.plots.canvas import Canvas, layer_label, set_label, split
+from interp.plots.chart import Chart
+from interp.plots.style import COLOURS, LINE, count_lines, text_width, wrap
+
+_ROW_AXES = {"head": "Head", "span": "Span", "position": "Position"}
+_DIVERGING = LinearSegmentedColormap.from_list(
+    "recovery", ["#7a3000", COLOURS[1], "#ffffff", COLOURS[0], "#003a5c"], N=255
+)
+_UNDEFINED = "#b3b3b3"
+_MOST_ROW_LABELS = 32
+
+
+def draw_patch(chart: Chart, canvas: Canvas) -> float:
+    table = chart.table
+    by = next((name for name in _ROW_AXES if name in table and table[name].notna().any()), None)
+    if by is None:
+        raise InputError("a patch chart needs a `position`, `span` or `head` column")
+    if table[by].isna().any():
+        raise InputError(f"some rows of the patch chart have no `{by}`")
+    layers = np.unique(table.layer).astype(int)
+    keys = list(table[by].unique()) if by == "span" else sorted(table[by].unique())
+    shown = range(len(keys) - 1, -1, -math.ceil(len(keys) / _MOST_ROW_LABELS))[::-1]
+    labels = [wrap(_row_name(keys[i], by, chart.options), canvas.width * 0.3) for i in shown]
+    each = max(1.0, len(labels) * (max(map(count_lines, labels)) * LINE + 0.01))
+
+    directions = split(table, "direction")
+    columns = 2 if canvas.wide and len(directions) % 2 == 0 else 1
+    rows = len(directions) // columns
+    panels = canvas.panels([1] * rows, columns)
+    room = max(0.6, (canvas.width - max(map(text_width, labels)) - 1.15) / columns)
+    largest = table.recovery.abs().max()
+    limit = largest if largest > 0 else 1.0
+    scale = ScalarMappable(Normalize(-limit, limit), _DIVERGING)
+    step = next(s for s in (1, 2, 5, 10, 20, 50, len(layers)) if len(layers) / s <= room / 0.22)
+    title_height = label_height = 0.0
+    gaps = False
+    for index, (ax, (title, cells)) in enumerate(zip(panels, directions, strict=True)):
+        grid = _grid(cells, by, keys, layers)
+        gaps |= bool(np.isnan(grid).any())
+        ax.set_facecolor(_UNDEFINED)
+        # Edges in the cells' own colour hide the seams that PDF viewers draw between them.
+        mesh = ax.pcolormesh(grid, cmap=_DIVERGING, norm=scale.norm, edgecolors="face", lw=0.1)
+        mesh.set_rasterized(grid.size > 5000)
+        ax.set_ylim(len(keys), 0)
+        ax.spines[:].set_visible(True)
+        ax.set_xticks(np.arange(len(layers))[::step] + 0.5, map(str, layers[::step]))
+        ax.set_yticks(np.array(shown) + 0.5, labels, parse_math=False, usetex=False)
+        first, last = index % columns == 0, index // columns == rows - 1
+        ax.tick_params(labelleft=first, labelbottom=last)
+        if first:
+            set_label(ax.yaxis, _ROW_AXES[by], each + 0.1)
+        if last:
+            label_height = set_label(ax.xaxis, layer_label(chart.options), room + 0.2)
+        if title:
+            title_height = max(title_height, canvas.title(ax, title, room))
+    bar = canvas.colour_bar(scale, panels, each * rows)
+    set_label(bar.ax.yaxis, "Recovery", each * rows)
+    legend = canvas.legend([(Patch(color=_UNDEFINED), "Undefined")] if gaps else [])
+    return rows * (each + title_height + 0.1) + label_height + 0.22 + legend
+
+
+def _grid(cells: pd.DataFrame, by: str, keys: list[Any], layers: np.ndarray) -> np.ndarray:
+    """Recovery as (key, layer), with NaN where there is no cell."""
+    if cells.duplicated(["layer", by]).any():
+        raise InputError(f"a patch chart takes one row for each layer, {by} and direction")
+    grid = np.full((len(keys), len(layers)), np.nan)
+    grid[[keys.index(key) for key in cells[by]], layers.searchsorted(cells.layer)] = cells.recovery
+    return grid
+
+
+def _row_name(key: Any, by: str, options: dict[str, Any]) -> str:
+    if by == "span":
+        return str(key)
+    tokens = {str(k): token for k, token in (options.get("tokens") or {}).items()}
+    token = tokens.get(str(int(key))) if by == "position" else None
+    number = str(int(key)).replace("-", "−")
+    # Quotes show a token's leading space, and tell it from the number.
+    return number if token is None else f"“{token}” {number}"
