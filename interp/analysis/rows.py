@@ -1,5 +1,6 @@
 """Turn an analysis's arguments into aligned rows, labels and groups."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,10 +19,10 @@ class Labelled(NamedTuple):
     notes: tuple[str, ...]
 
 
-def as_activations(acts: Any, site: str = "resid_post") -> Activations:
-    """Activations as they are, or an array as `site`: (row, layer, feature) or (row, feature)."""
+def as_activations(acts: Any, site: str = "resid_post", at: Any = None) -> Activations:
+    """Activations at `at`, or an array as `site`: (row, layer, feature) or (row, feature)."""
     if isinstance(acts, Activations):
-        return acts
+        return acts.at(at)
     try:
         array = np.asarray(acts)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -89,3 +90,11 @@ def labelled_rows(
             raise CannotAnalyse(f"{name} is never {positive!r}; its values are {classes[:10]}")
     codes, group_notes = group_codes(acts, groups)
     return Labelled(acts, y, codes, (*notes, *group_notes))
+
+
+def name_layers(layers: Iterable[int]) -> str:
+    """For notes: "layer 3", or "layers 0 to 4, 9"."""
+    numbers = np.sort(list(layers))
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+    parts = [f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs]
+    return ("layer " if len(numbers) == 1 else "layers ") + ", ".join(parts)

@@ -1,0 +1,64 @@
+"""Match the rows of two captures, so that row i of each is the same place in the same example."""
+
+import numpy as np
+import pandas as pd
+
+from interp.activations.view import Activations
+from interp.errors import InputError
+from interp.models.names import Span, as_position
+
+
+def matched_rows(a: Activations, b: Activations) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """Row numbers in `a` and in `b`, joined by example id, in `a`'s order; and notes."""
+    keys = [key for key in ("id", "occurrence") if key in a.meta and key in b.meta]
+    left, right = _keyed(a, keys), _keyed(b, keys)
+    repeated = left["rank"].any() or right["rank"].any()
+    placed = "position" in a.meta and "position" in b.meta
+    if repeated and not placed and not left[keys].equals(right[keys]):
+        raise InputError("example ids repeat, with no token position to tell their rows apart")
+    joined = left.merge(right, on=[*keys, "rank"], suffixes=("_a", "_b")).sort_values("row_a")
+    rows_a, rows_b = joined["row_a"].to_numpy(), joined["row_b"].to_numpy()
+    if not len(joined) and len(a) and len(b):
+        raise InputError(
+            f"the two sides share no example id (such as {a.meta['id'][0]!r} and "
+            f"{b.meta['id'][0]!r}); capture the same inputs with both models"
+        )
+
+    def differs(name: str) -> np.ndarray:
+        if name not in a.meta or name not in b.meta:
+            return np.zeros(len(joined), dtype=bool)
+        ours, theirs = a.meta[name].iloc[rows_a], b.meta[name].iloc[rows_b]
+        return ours.astype(object).fillna(-1).to_numpy() != theirs.astype(object).fillna(-1).values
+
+    by_token = repeated or _by_token(a) or _by_token(b)
+    if by_token and (wrong := differs("token_id") | differs("position")).any():
+        raise InputError(
+            f"the two sides read different tokens in example {joined['id'][wrong].iloc[0]!r}, so "
+            "they cannot be compared token by token; capture a pooled position, such as "
+            "prompt_end or query:mean, or give both models the same token ids"
+        )
+    notes = []
+    if len(joined) < max(len(a), len(b)):
+        notes.append(
+            f"{len(a) - len(joined)} rows of the first side and {len(b) - len(joined)} of the "
+            "second have no match: left out."
+        )
+    if (own := differs("prompt_hash")).any():
+        notes.append(
+            f"In {own.sum()} of {len(joined)} rows each model read its own prompt (the templates "
+            "or tokenizers differ), so differences reflect the prompts as well as the weights."
+        )
+    return rows_a, rows_b, notes
+
+
+def _keyed(acts: Activations, keys: list[str]) -> pd.DataFrame:
+    """The keys, the row number, and the row's rank by position among rows with those keys."""
+    table = acts.meta[keys].astype({"id": str}).assign(row=np.arange(len(acts)))
+    position = acts.meta.get("position", table["row"])
+    in_order = table.loc[position.sort_values(kind="stable").index]
+    return table.assign(rank=in_order.groupby(keys, dropna=False).cumcount())
+
+
+def _by_token(acts: Activations) -> bool:
+    position = as_position(acts.position)
+    return isinstance(position, slice) or (isinstance(position, Span) and position.pool is None)

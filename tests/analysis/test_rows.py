@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+
+from interp.activations.view import Activations
+from interp.analysis.rows import labelled_rows, name_layers
+from interp.errors import CannotAnalyse, InputError
+
+X = np.arange(5.0).reshape(5, 1, 1)
+
+
+def test_unlabelled_rows_go_and_groups_default_to_the_case():
+    meta = {"y": [True, None, False, True, False], "case": ["a", "a", "a", None, None]}
+    acts, y, groups, notes = labelled_rows(Activations.from_arrays(X, meta), "y", None)
+    assert acts.array().ravel().tolist() == [0, 2, 3, 4]
+    assert y.dtype == bool and y.tolist() == [True, False, True, False]
+    assert groups.tolist() == [0, 0, 1, 2]
+    assert "1 of 5" in notes[0] and "no group" in notes[1]
+
+
+def test_arrays_and_a_positive_class():
+    rows = labelled_rows(X, ["a", np.nan, "b", "c", "a"], [7, 7, 8, 8, 7], positive="a")
+    assert rows.y.tolist() == [True, False, False, True]
+    assert rows.groups.tolist() == [0, 1, 1, 0]
+
+
+def test_unusable_labels_are_refused():
+    with pytest.raises(CannotAnalyse, match="one class"):
+        labelled_rows(X, [True, True, None, True, True], None)
+    with pytest.raises(InputError, match="each of the 5 rows"):
+        labelled_rows(X, [True, False], None)
+
+
+def test_layers_are_named_in_runs():
+    assert name_layers([3]) == "layer 3"
+    assert name_layers([9, 0, 1, 2, 5, 6]) == "layers 0 to 2, 5, 6, 9"
