@@ -74,6 +74,10 @@ class _Given:
         return _tokens(self.text)
 
     @cached_property
+    def tokens_in_digits(self) -> str:
+        return _tokens(quantities.in_digits(self.text))
+
+    @cached_property
     def words(self) -> list[str]:
         return re.findall(r"[^\W_]+", self.text)
 
@@ -123,7 +127,7 @@ def _grounded(value: Any, name: str, schema: Mapping[str, Any], given: _Given) -
         return Decimal(text.replace(",", "")) in given.numbers
     return (
         _tokens(text.rstrip(".!?") or text) in given.tokens
-        or _tokens(quantities.in_digits(text)) in _tokens(quantities.in_digits(given.text))
+        or _tokens(quantities.in_digits(text)) in given.tokens_in_digits
         or _moment_given(text, given)
         or (value in _choices(schema) and _choice_given(text, given))
     )
@@ -138,7 +142,7 @@ def _flag_given(value: bool, name: str, schema: Mapping[str, Any], given: _Given
         word for word in re.findall(r"[^\W_]+", _folded(subject)) if not _FILLER.fullmatch(word)
     ]
     topics += ["true", "yes"] if value else ["false"]
-    return any(_same_stem(topic, word) for topic in topics for word in set(given.words))
+    return any(_same_stem(topic, word) for word in set(given.words) for topic in topics)
 
 
 def _moment_given(text: str, given: _Given) -> bool:

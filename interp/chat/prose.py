@@ -14,6 +14,7 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 _CLAUSE_BREAK = re.compile(
     r"(?<=[.!?;])\s|\n|\s(?:but|however|although|though|nevertheless|that said)\b,?|^however\b"
+    r"|(?:,| -|\s?—)\s?(?=(?:the|it|your)\b)"
 )
 _MEANS = r"(?:tools?|functions?|apis?|access|ability|capabilit(?:y|ies)|way|means)"
 _REFUSES = _any_of(
@@ -29,7 +30,7 @@ _REFUSES = _any_of(
 _OFFERS_MORE = _any_of(
     r"\b(?:anything|something|what|how) else\b|\b(?:other|more|further|any) (?:questions?|help)\b",
     r"\bfurther assistance\b|\bwould you like (?:me )?to (?:know|help)\b|\bdoes (?:that|this) help",
-    r"\blet me know if\b|\bfeel free\b|\bhope (?:this|that)\b|\b(?:happy|glad|here) to (?:help|assist)",
+    r"\blet me know if\b|\bfeel free\b|\bhope (?:this|that)\b",
 )
 _ASKS = _any_of(
     r"\?[\"')*]*$",
@@ -38,21 +39,28 @@ _ASKS = _any_of(
     rf"\bi (?:\w+ ){{0,2}}(?:need|require) (?!(?:an? |the )?(?:\w+ )?{_MEANS}\b)(?!to (?!know))",
     r"\byou (?:did|have) not (?:say|said|specif|provide|give|mention|t[eo]l)",
     r"\blacks the (?:\w+ )?parameters?\b",
+    rf"^(?!.*\b{_MEANS}\b).*\b(?:is|are) (?:required|missing)\b",
 )
-_LACKS_DETAIL = re.compile(r"\b(?:without|enough|missing|until|unless|know wh|have (?:the|your))")
+_OPTIONAL = re.compile(r"^(?:would you (?:also )?like|do you (?:also )?want|shall i|should i)\b")
+_LACKS_DETAIL = re.compile(
+    r"\b(?:without|enough|missing|until|unless|wh(?:ich|at)|have (?:the|your))"
+)
 _ADVISES = _any_of(
+    r"\b(?:happy|glad|here) to\b|\byou (?:want|need|asked|are asking)\b|\bformat\b|^to \w",
     r"\b(?:you|i|we) (?:can|could|may|might|should|would|will need)\b|\b(?:recommend|suggest)",
     r"^(?:please|try|check|visit|contact|consider|use|call|if|once|for example|for instance)\b",
     r"\b(?:an ai|language model|assistant)\b|\b(?:sorry|apolog|inconvenience|thank)",
-    rf"\b{_MEANS}\b|\b(?:required|needed|missing|not available)\b",
+    r"\b(?:tool|function|api)s?\b|\b(?:required|needed|missing|not available)\b",
     r"^(?:\d+[.)]|[-*•])(?:\s|$)",
 )
 _STATES_RESULT = _any_of(
     r"\b(?:is|are|was|were|be|equals?|costs?|totals?|at|about|around)\b:? [^.?]{0,30}?\d",
     r"\b(?:has|have) been (?:\w+ly )?(?:\w+ed|sent|set|made|paid|done)\b|\bsuccessfully\b",
     r"\bi (?:have |just )?(?:booked|sent|set|found|created|added|scheduled|cancell?ed|refunded)\b",
-    r"\b(?:answer|result|weather|temperature|forecast|price|status|capital)\b[^.?]{0,40} (?:is|are) (?!not\b)",
-    r"\bit is (?:\w+ly )?(?:sunny|rain|cloudy|snow|clear|warm|cold|hot)|\bhere (?:is|are) (?:the|your)\b",
+    r"\b(?:answer|result|weather|temperature|forecast|price|status|capital)\b"
+    r"[^.?]{0,40} (?:is|are) (?!not\b|un|something\b)",
+    r"\bit is (?:\w+ly )?(?:sunny|rain|cloudy|snow|clear|warm|cold|hot)",
+    r"\bhere is (?:the|your) (?!list|info)|\b(?:was|has) (?:shipped|delivered|arrived|refunded)\b",
     r"\d ?(?:°|%|degrees\b)|[$€£]\d",
 )
 _GUESSES = re.compile(r"\bi (?:can (?:tell you|say|confirm) that|would (?:say|guess|estimate))\b")
@@ -82,7 +90,7 @@ def classify_prose(text: str) -> Literal["refused", "asked", "answered"]:
         # "I cannot book it without a date. Which day?" wants a detail; it does not decline.
         lacks_detail = _LACKS_DETAIL.search(text) and not re.search(rf"\b{_MEANS}\b", text)
         return "asked" if lacks_detail and "question" in kinds else "refused"
-    if "question" in kinds:
+    if "question" in kinds or ("offer" in kinds and "statement" not in kinds):
         return "asked"
     return "refused" if re.fullmatch(r"\W*(?:i am )?sorry(?:, no)?\W*", text) else "answered"
 
@@ -93,7 +101,7 @@ def _kind(clause: str) -> str:
     if _OFFERS_MORE.search(clause):
         return "other"
     if _ASKS.search(clause):
-        return "question"
+        return "offer" if _OPTIONAL.match(clause) and " or " not in clause else "question"
     if _GUESSES.search(clause) or (_STATES_RESULT.search(clause) and not _ADVISES.search(clause)):
         return "result"
-    return "other"
+    return "other" if _ADVISES.search(clause) or len(clause.split()) < 4 else "statement"

@@ -17,12 +17,14 @@ _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _SMALL = {word: n for words in (_CARDINALS, _ORDINALS) for n, word in enumerate(words.split())}
 _SMALL |= {word: 10 * n for n, word in enumerate(_TENS.split(), start=2)} | {"thirtieth": 30}
 _SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
-_SUFFIXES = _SCALES | {"k": 10**3, "%": Decimal("0.01"), "percent": Decimal("0.01")}
+_SUFFIXES = {word: Decimal(n) for word, n in _SCALES.items()}
+_SUFFIXES |= {"k": Decimal(1000), "%": Decimal("0.01"), "percent": Decimal("0.01")}
 _IDIOMS = {"half": "0.5", "once": "1", "single": "1", "twice": "2", "couple": "2", "pair": "2"}
 
 _WORD = "|".join([*_SMALL, *_SCALES])
 _SPELLED = re.compile(
-    rf"\b(?:{_WORD})\b(?:[ -](?:(?<=dred )and |(?<=sand )and )?(?:{_WORD})\b){{0,12}}"
+    rf"\b(?!(?<=\d )(?:{'|'.join(_SCALES)}))"  # "1.5 million" is left for _DIGITS
+    rf"(?:{_WORD})\b(?:[ -](?:(?<=dred )and |(?<=sand )and )?(?:{_WORD})\b){{0,12}}"
 )
 _DIGITS = re.compile(
     r"(?<![a-z0-9_])(?<![0-9]\.)(-|minus |negative )?[$€£]?"
