@@ -2,18 +2,20 @@
 
 import random
 from collections.abc import Callable, Iterator
-from itertools import product
+from itertools import cycle, product
 
-from interp.bench.splits import digest, in_rounds, split_of
+from interp.bench.splits import digest, in_rounds
 from interp.chat.record import Trajectory
 
 _PER_TEMPLATE = 48
+_SPLIT_CYCLE = ("train",) * 5 + ("validation", "test")
 _NAMES = ("Amara", "Ben", "Chen", "Dalia", "Emil", "Farah", "Goran", "Hana", "Ivo", "Jun")
 _THINGS = ("stamps", "apples", "pencils", "tiles", "beads", "cards", "eggs", "candles", "shells")
 # a > b > c, so every answer is a positive whole number.
 _NUMBERS = (range(21, 60), range(7, 20), range(2, 7))
 
-# A template's name decides its split. In the text, {ac} is a * c and {bc} is b * c.
+# In the text, {ac} is a * c and {bc} is b * c. Add new templates at the end: position decides
+# the split, since a hash of so few names can leave one empty.
 _TEMPLATES: dict[str, tuple[str, Callable[[int, int, int], int]]] = {
     "gain": ("{who} has {a} {things} and finds {b} more. How many is that?", lambda a, b, c: a + b),
     "loss": ("If I give away {b} of my {a} {things}, how many are left?", lambda a, b, c: a - b),
@@ -123,7 +125,7 @@ _TEMPLATES: dict[str, tuple[str, Callable[[int, int, int], int]]] = {
 
 def word_problems(*, split: str | None, seed: int) -> Iterator[Trajectory]:
     """Distinct problems, visiting every template once before any twice."""
-    names = [name for name in _TEMPLATES if split in (None, split_of(name))]
+    names = [name for name in _TEMPLATES if split in (None(name))]
     return in_rounds({name: _fill(name, seed) for name in names}, seed)
 
 

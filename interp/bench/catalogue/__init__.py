@@ -20,8 +20,8 @@ and each parameter has:
     say            the words around a value, such as "order {}" (just the value, if left out)
     vague          two or more stand-ins for the whole of `say`, such as "my last order"
 
-Every request but `beyond` mentions every required parameter. Keep stand-ins a little longer than
-what they replace, but not much, or length alone tells a withheld value from a given one.
+Every request but `beyond` mentions every required parameter. Give a stand-in about as many tokens
+as what it replaces (codes and dates take many), or length alone tells which values are withheld.
 
 No tool may be able to do another's job, since any may be another's distractor, and no request may
 be answerable from general knowledge. Weather, currency conversion, dictionaries, timers, stock
