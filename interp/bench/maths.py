@@ -125,7 +125,7 @@ _TEMPLATES: dict[str, tuple[str, Callable[[int, int, int], int]]] = {
 
 def word_problems(*, split: str | None, seed: int) -> Iterator[Trajectory]:
     """Distinct problems, visiting every template once before any twice."""
-    names = [name for name in _TEMPLATES if split in (None(name))]
+    names = [name for name, its in zip(_TEMPLATES, cycle(_SPLIT_CYCLE)) if split in (None, its)]
     return in_rounds({name: _fill(name, seed) for name in names}, seed)
 
 

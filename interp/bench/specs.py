@@ -130,7 +130,8 @@ def _read_parameter(table: Any) -> Parameter:
         raise ValueError("must be a table")
     _check_keys(table, _PARAMETER_KEYS | {"about": str, "default": object}, required=["about"])
     fields: dict[str, Any] = {"values": table.get("enum", []), **table}
-    parameter = Parameter(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()})
+    fields |= {key: tuple(value) for key, value in fields.items() if isinstance(value, list)}
+    parameter = Parameter(**fields)
     if parameter.type not in _TYPES:
         raise ValueError(f"unknown type {parameter.type!r}: choose from {', '.join(_TYPES)}")
     default = () if parameter.required else (parameter.default,)
