@@ -42,7 +42,7 @@ def draw_patch(chart: Chart, canvas: Canvas) -> float:
     room = max(0.6, (canvas.width - max(map(text_width, labels)) - 1.15) / columns)
     largest = table.recovery.abs().max()
     limit = largest if largest > 0 else 1.0
-    scale = ScalarMappable(Normalize(-limit, limit), _DIVERGING)
+    norm = Normalize(-limit, limit)
     step = next(s for s in (1, 2, 5, 10, 20, 50, len(layers)) if len(layers) / s <= room / 0.22)
     title_height = label_height = 0.0
     gaps = False
@@ -51,7 +51,7 @@ def draw_patch(chart: Chart, canvas: Canvas) -> float:
         gaps |= bool(np.isnan(grid).any())
         ax.set_facecolor(_UNDEFINED)
         # Edges in the cells' own colour hide the seams that PDF viewers draw between them.
-        mesh = ax.pcolormesh(grid, cmap=_DIVERGING, norm=scale.norm, edgecolors="face", lw=0.1)
+        mesh = ax.pcolormesh(grid, cmap=_DIVERGING, norm=norm, edgecolors="face", lw=0.1)
         mesh.set_rasterized(grid.size > 5000)
         ax.set_ylim(len(keys), 0)
         ax.spines[:].set_visible(True)
@@ -65,7 +65,7 @@ def draw_patch(chart: Chart, canvas: Canvas) -> float:
             label_height = set_label(ax.xaxis, layer_label(chart.options), room + 0.2)
         if title:
             title_height = max(title_height, canvas.title(ax, title, room))
-    bar = canvas.colour_bar(scale, panels, each * rows)
+    bar = canvas.colour_bar(ScalarMappable(norm, _DIVERGING), panels, each * rows)
     set_label(bar.ax.yaxis, "Recovery", each * rows)
     legend = canvas.legend([(Patch(color=_UNDEFINED), "Undefined")] if gaps else [])
     return rows * (each + title_height + 0.1) + label_height + 0.22 + legend
