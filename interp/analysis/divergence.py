@@ -104,7 +104,7 @@ def divergence(
             "constant within each class."
         )
     if (table["low"].isna() & ~undefined).any():
-        notes.append("Some intervals are missing: they need each class in at least 3 groups.")
+        notes.append("Some intervals are missing: they need 5 groups, and each class in 3.")
     if copies := len(set(zip(hashes, units, strict=True))) - len(set(hashes)):
         notes.append(
             f"Warning: {copies} rows duplicate a row outside their group, which can pass for "
