@@ -38,7 +38,7 @@ def assign_folds(
         if len(np.unique(fold * len(classes) + y)) == count * len(classes):
             return fold
     raise TooLittleData(
-        f"class {classes[np.argmin(spread)]!r} occurs in only {min(spread)} group(s): too few to "
+        f"class {classes[spread.index(min(spread))]!r} occurs in only {min(spread)} group(s): too few to "
         f"put every class in each of {FEWEST_FOLDS} folds"
     )
 
