@@ -37,8 +37,9 @@ def assign_folds(
             fold[test] = number
         if len(np.unique(fold * len(classes) + y)) == count * len(classes):
             return fold
+    rarest = classes[spread.index(min(spread))]
     raise TooLittleData(
-        f"class {classes[spread.index(min(spread))]!r} occurs in only {min(spread)} group(s): too few to "
+        f"class {rarest!r} occurs in only {min(spread)} group(s): too few to "
         f"put every class in each of {FEWEST_FOLDS} folds"
     )
 
