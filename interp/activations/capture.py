@@ -1,0 +1,246 @@
+"""`interp.capture`: activations at named positions, streamed to a store."""
+
+import shutil
+import sys
+import tempfile
+import warnings
+import weakref
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from interp.activations.store import KIND, Store, array_name
+from interp.activations.view import Activations
+from interp.errors import InputError
+from interp.files import PathLike, fingerprint
+from interp.journal import open_journal
+from interp.models.jobs import Job, Output, Plan
+from interp.models.layout import Point
+from interp.models.loading import load
+from interp.models.model import Model
+from interp.models.names import Position, Span, as_position, position_name
+from interp.models.rendering import Rendered, as_inputs, render, turn_of, with_text
+from interp.models.runner import run
+from interp.progress import progress
+
+_ANNOUNCED_BYTES = 10**7
+
+
+class _Row(NamedTuple):
+    """The mean of tokens `start` to `end`, which is mostly a single token."""
+
+    start: int
+    end: int
+    parameter: str | None
+
+
+@dataclass(frozen=True)
+class _Example:
+    rendered: Rendered
+    rows: dict[str, list[_Row]]
+
+    def job(self, scored: Iterable[str]) -> Job:
+        every = [row for rows in self.rows.values() for row in rows]
+        read = sorted({token for row in every for token in range(row.start, row.end)})
+        score = sorted({row.end - 1 for at in scored for row in self.rows[at]})
+        return Job(self.rendered.ids, read, score)
+
+
+def capture(
+    model: Model,
+    inputs: Any,
+    sites: str | Sequence[str] = ("resid_post",),
+    layers: Iterable[int] | None = None,
+    at: Any = "prompt_end",
+    out: PathLike | None = None,
+) -> Activations:
+    """Read activations from trajectories, strings, or lists of token ids.
+
+    Args:
+        sites: Any of `embed`, `resid_pre`, `z`, `attn_out`, `resid_mid`, `mlp_out`, `resid_post`
+            and `final_norm`.
+        layers: Block numbers, by default all. The pass stops after the last one.
+        at: A position or a list of them: `prompt_end`, `last`, `all`, an index, a slice, the name
+            of a span, or an `interp.Span`.
+        out: The store's own folder. The same call resumes it; a different one is refused. Without
+            it, a temporary folder lasts as long as the result.
+
+    `meta["confidence"]` is the log-probability of the likeliest next token. It is NaN where it
+    would cost extra layers, and for positions that have a row a token.
+    """
+    model = load(model)
+    points = model.layout.points([sites] if isinstance(sites, str) else sites, layers)
+    named = at if isinstance(at, list | tuple) else [at]
+    positions = {position_name(position): as_position(position) for position in named}
+    examples = _examples(model, inputs, positions)
+    per_token = [name for name, position in positions.items() if _is_per_token(position)]
+    reaches_end = any(p.site == "final_norm" or p.layer == model.n_layers - 1 for p in points)
+    scored = [name for name in positions if name not in per_token and reaches_end]
+
+    layers_by_site: dict[str, list[int]] = {}
+    for site, layer in points:
+        layers_by_site.setdefault(site, []).append(layer)
+    identity = {
+        **(model.fingerprints() if out else {}),
+        "data": fingerprint([_example_fingerprint(example) for example in examples]),
+        "sites": list(layers_by_site),
+        "layers": sorted({point.layer for point in points}),
+        "positions": list(positions),
+    }
+    details = {
+        "model": model.describe(),
+        "examples": len(examples),
+        "layers": layers_by_site,
+        "widths": {f"{p.site}/{p.layer}": model.layout.widths[p] for p in points},
+        "token_positions": per_token,
+    }
+    folder = Path(out or tempfile.mkdtemp(prefix="interp-"))
+    try:
+        with open_journal(folder, KIND, identity, details) as journal:
+            done = {record["index"] for record in journal.finished()}
+            todo = [index for index in range(len(examples)) if index not in done]
+            _announce_size(model, [examples[index] for index in todo], points, folder)
+            jobs = [examples[index].job(scored) for index in todo]
+            with progress("capture", len(examples), done=len(done)) as bar:
+                for output in run(model, jobs, Plan(points, _confidence if scored else None)):
+                    index, job = todo[output.index], jobs[output.index]
+                    record = _record(index, examples[index], job, output)
+                    journal.add(record, _arrays(examples[index], job, output))
+                    bar.update()
+        store = Store(folder)
+    except BaseException:
+        if not out:
+            shutil.rmtree(folder)
+        raise
+    if not out:
+        weakref.finalize(store, shutil.rmtree, folder, ignore_errors=True)
+    return Activations.over(store)
+
+
+def _is_per_token(position: Position) -> bool:
+    return isinstance(position, slice) or (isinstance(position, Span) and position.pool is None)
+
+
+def _confidence(logits: Tensor) -> Tensor:
+    return logits.amax(dim=-1) - logits.logsumexp(dim=-1)
+
+
+def _examples(model: Model, inputs: Any, positions: dict[str, Position]) -> list[_Example]:
+    if not positions:
+        raise InputError("name at least one position")
+    turns = {turn_of(position) for position in positions.values()}
+    if len(turns) > 1:
+        raise InputError("the positions name different turns; capture each turn by itself")
+    (turn,), items, examples = turns, as_inputs(inputs), []
+    with progress("render", len(items)) as bar:
+        for index, item in enumerate(items):
+            rendered = render(model.chat, item, str(index), turn)
+            model.check_tokens(rendered.ids, rendered.id)
+            rows = {name: _rows(rendered, position) for name, position in positions.items()}
+            examples.append(_Example(with_text(model.chat, rendered), rows))
+            bar.update()
+
+    ((name, count),) = Counter(example.rendered.id for example in examples).most_common(1)
+    if count > 1:
+        raise InputError(f"{count} examples have the id {name!r}; ids join rows, so must differ")
+    for name in positions:
+        if missing := sum(not example.rows[name] for example in examples):
+            message = f"{missing} of {len(examples)} examples have no {name}, and so no row there"
+            warnings.warn(message, stacklevel=3)
+    return examples
+
+
+def _rows(rendered: Rendered, position: Position) -> list[_Row]:
+    pool = position.pool if isinstance(position, Span) else None
+    rows = []
+    for _, start, end, parameter in rendered.locate(position):
+        if pool == "mean":
+            # Position 0 holds huge activations that would swamp any mean.
+            rows.append(_Row(min(max(start, 1), end - 1), end, parameter))
+        else:
+            tokens = {"first": [start], "last": [end - 1], None: range(start, end)}[pool]
+            rows += [_Row(token, token + 1, parameter) for token in tokens]
+    return rows
+
+
+def _example_fingerprint(example: _Example) -> str:
+    rendered = example.rendered
+    notes = rendered.run and (rendered.run.labels, rendered.run.meta)
+    try:
+        return fingerprint(rendered.id, rendered.ids, notes)
+    except TypeError as error:
+        raise InputError(f"example {rendered.id!r}: in its labels or meta, {error}") from None
+
+
+def _announce_size(
+    model: Model, examples: list[_Example], points: list[Point], folder: Path
+) -> None:
+    rows = sum(len(rows) for example in examples for rows in example.rows.values())
+    size = 4 * rows * sum(model.layout.widths[point] for point in points)
+    free = shutil.disk_usage(folder).free
+    if size > free:
+        raise InputError(
+            f"the activations need {size / 1e9:.2f} GB, but {folder} has {free / 1e9:.2f} GB free; "
+            "capture fewer layers or positions, or use another folder"
+        )
+    if size >= _ANNOUNCED_BYTES:
+        print(f"capture: {rows:,} rows, {size / 1e6:,.0f} MB on disk", file=sys.stderr)
+
+
+def _record(index: int, example: _Example, job: Job, output: Output) -> dict[str, Any]:
+    rendered, source = example.rendered, example.rendered.run
+    confidence = dict(zip(job.score, output.scores.tolist(), strict=True))
+    return {
+        "index": index,
+        "id": rendered.id,
+        "labels": source.labels if source else {},
+        "meta": source.meta if source else {},
+        "text": rendered.text,
+        "request_text": rendered.span_text("query"),
+        "tool_text": " ".join(f"{t.name} {t.description}" for t in source.tools) if source else "",
+        "tool_format": rendered.tool_format,
+        "prompt_hash": rendered.prompt_hash,
+        "rows": {
+            at: {
+                "position": [row.end - 1 for row in rows],
+                "token_id": [int(rendered.ids[row.end - 1]) for row in rows],
+                "occurrence": list(range(len(rows))),
+                "parameter": [row.parameter for row in rows],
+                "length": [row.end for row in rows],
+                "confidence": [confidence.get(row.end - 1) for row in rows],
+                "chars": [rendered.chars(row.end) for row in rows],
+            }
+            for at, rows in example.rows.items()
+        },
+    }
+
+
+def _arrays(example: _Example, job: Job, output: Output) -> dict[str, np.ndarray]:
+    """One example's (row, feature) arrays, by their names in the store."""
+    arrays = {}
+    firsts = {
+        at: np.searchsorted(job.read, [row.start for row in rows])
+        for at, rows in example.rows.items()
+    }
+    for (site, layer), tensor in output.values.items():
+        values = tensor.to(torch.float32).numpy()
+        if not np.isfinite(values).all():
+            raise InputError(
+                f"{site} at layer {layer} is not finite for example {example.rendered.id!r}; "
+                "if the model runs in float16, try bfloat16 or float32"
+            )
+        for at, rows in example.rows.items():
+            pooled = values[firsts[at]]
+            for place, row in enumerate(rows):
+                if (count := row.end - row.start) > 1:
+                    first = firsts[at][place]
+                    pooled[place] = values[first : first + count].mean(axis=0, dtype=np.float64)
+            if rows:
+                arrays[array_name(at, site, layer)] = pooled
+    return arrays

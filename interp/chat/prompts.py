@@ -1,0 +1,147 @@
+"""Tools and calls as plain text, for models whose chat template cannot show them."""
+
+import itertools
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from interp.chat.record import Message, Tool, Trajectory
+from interp.errors import InputError
+
+_TOOL_RULES = (
+    "You can call the tools listed below. To call one, reply with\n"
+    '<tool_call>[{"name": "tool_name", "arguments": {"parameter": "value"}}]</tool_call>\n'
+)
+_EXAMPLE_RULES = (
+    "Each message lists the tools that you have. If one of them does what the user asks, call it. "
+    "If none does, say so."
+)
+
+
+def tool_list(tools: Sequence[Tool]) -> str:
+    functions = [tool.to_openai()["function"] for tool in tools]
+    return f"<tools>{json.dumps(functions, ensure_ascii=False)}</tools>"
+
+
+def tool_signatures(tools: Sequence[Tool]) -> str:
+    """A line a tool. Given a JSON Schema, small models copy it in place of the arguments."""
+    return "Tools: " + ("\n".join(map(_signature, tools)) or "none")
+
+
+def _signature(tool: Tool) -> str:
+    required, parameters = tool.parameters.get("required") or (), []
+    for name, schema in (tool.parameters.get("properties") or {}).items():
+        details = dict(schema) if isinstance(schema, dict) else {}
+        words = [details.pop("description", ""), "" if name in required else "optional"]
+        if (kind := details.pop("type", "string")) != "string":
+            words.append(kind)
+        words += [f"{key} {json.dumps(item, ensure_ascii=False)}" for key, item in details.items()]
+        about = ", ".join(map(str, filter(None, words)))
+        parameters.append(f"{name} ({about})" if about else name)
+    return f"{tool.name}. {tool.description} Arguments: {', '.join(parameters) or 'none'}"
+
+
+def tool_instructions(tools: Sequence[Tool]) -> str:
+    return _TOOL_RULES + tool_list(tools)
+
+
+def call_text(calls: Sequence[dict[str, Any]]) -> str:
+    """A message's `tool_calls` as one block. Arguments that were broken stay broken."""
+    written = []
+    for call in calls:
+        name, arguments = call["function"]["name"], call["function"]["arguments"]
+        if not isinstance(arguments, str):
+            arguments = json.dumps(arguments, ensure_ascii=False)
+        name = json.dumps(name, ensure_ascii=False)
+        written.append(f'{{"name": {name}, "arguments": {arguments}}}')
+    return f"<tool_call>[{', '.join(written)}]</tool_call>"
+
+
+def turn_text(message: Message) -> str:
+    """An assistant turn's prose and calls."""
+    calls = call_text(message["tool_calls"]) if message.get("tool_calls") else ""
+    return "\n".join(filter(None, [message["content"], calls]))
+
+
+def with_examples(run: Trajectory) -> Trajectory:
+    """Put four worked examples, two calls and two refusals, before the conversation.
+
+    Small models need them to call tools at all. Each user turn then lists its own tools. The
+    examples are the same for every case, so the runner computes them once.
+    """
+    if run.meta.get("tools_in") == "user":
+        return run
+    system = [message for message in run.messages[:1] if message["role"] == "system"]
+    opening = system or [{"role": "system", "content": _EXAMPLE_RULES, "example": True}]
+    messages = [*opening, *_examples(), *run.messages[len(system) :]]
+    return replace(run, messages=messages, meta={**run.meta, "tools_in": "user"})
+
+
+def _examples() -> list[Message]:
+    def tool(name: str, description: str, parameter: str, about: str) -> Tool:
+        properties = {parameter: {"type": "string", "description": about}}
+        schema = {"type": "object", "properties": properties, "required": [parameter]}
+        return Tool(name, description, schema)
+
+    def call(name: str, **arguments: str) -> str:
+        return call_text([{"function": {"name": name, "arguments": arguments}}])
+
+    weather = tool("get_weather", "Current weather in a city.", "city", "City name")
+    define = tool("define_word", "Look a word up in a dictionary.", "word", "The word")
+    shares = tool("share_price", "Latest price of a share.", "ticker", "Ticker symbol")
+    refusal = "Sorry, I have no tool that can do that."
+    exchanges = [
+        ([weather], "Is it raining in Lisbon?", call("get_weather", city="Lisbon")),
+        ([], "Set a timer for ten minutes.", refusal),
+        ([shares], "What is ACME trading at today?", call("share_price", ticker="ACME")),
+        ([define], "Convert 40 euros to yen at today's rate.", refusal),
+    ]
+    return [
+        {"role": role, "content": content, "example": True}
+        for tools, request, reply in exchanges
+        for role, content in (("user", f"{tool_signatures(tools)}\n{request}"), ("assistant", reply))
+    ]
+
+
+def string_arguments(message: Message) -> Message:
+    calls = []
+    for call in message.get("tool_calls", ()):
+        arguments = call["function"]["arguments"]
+        if not isinstance(arguments, str):
+            arguments = json.dumps(arguments, ensure_ascii=False)
+        calls.append({**call, "function": {**call["function"], "arguments": arguments}})
+    return {**message, "tool_calls": calls} if calls else message
+
+
+def as_text(messages: list[Message], tools: Sequence[Tool], in_user_turn: bool) -> list[Message]:
+    """Only system, user and assistant turns with text, which every template can show."""
+    shown = []
+    for message in messages:
+        role, content = message["role"], message["content"]
+        if role == "tool":
+            role, content = "user", f"<tool_response>{content}</tool_response>"
+        elif role == "assistant":
+            content = turn_text(message)
+        shown.append({"role": role, "content": content})
+    if in_user_turn:
+        asked = [m for m, was in zip(shown, messages, strict=True) if was["role"] == "user"]
+        if not asked:
+            raise InputError("tools are to be listed in the user's turn, but there is none")
+        asked[-1]["content"] = f"{tool_signatures(tools)}\n{asked[-1]['content']}"
+    elif tools:
+        place = 1 if shown and shown[0]["role"] == "system" else 0
+        shown.insert(place, {"role": "system", "content": tool_instructions(tools)})
+    return _merged(shown)
+
+
+def without_system(messages: list[Message]) -> list[Message]:
+    return _merged([{**m, "role": "user"} if m["role"] == "system" else m for m in messages])
+
+
+def _merged(messages: list[Message]) -> list[Message]:
+    """Neighbours of one role as one turn, since many templates insist that roles alternate."""
+    return [
+        {"role": role, "content": "\n\n".join(message["content"] for message in turns)}
+        for role, turns in itertools.groupby(messages, key=lambda message: message["role"])
+    ]

@@ -1,0 +1,69 @@
+"""What we know about architectures, as data.
+
+Blocks and sublayers are found by tracing (see `layout`), so an ordinary decoder needs no entry.
+These tables hold only what a short trace cannot show.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+ATTENTION_NAMES = ("attn", "attention", "mixer")
+"""Tells the sublayers of a parallel block apart, where their order says nothing."""
+
+SUBLAYER_SCALES = ("residual_multiplier",)
+"""Config fields that scale a sublayer's output before it is added to the stream."""
+
+CONTEXT_FIELDS = ("max_position_embeddings", "n_positions", "max_seq_len")
+WINDOW_FIELDS = ("sliding_window", "attention_chunk_size")
+
+MASKED_WINDOWS = ("mistral", "phi3", "qwen2", "qwen3", "gemma2", "gemma3_text", "gpt_oss")
+"""Families whose sliding window is nothing but a mask, so a prefix tree can supply it."""
+
+INDEXED_ATTENTION = ("gpt_neo",)
+"""Families that mask by place in the row rather than by position, and so cannot run a tree."""
+
+EAGER_FIELDS = ("attn_logit_softcapping",)
+"""Config fields that only eager attention honours."""
+
+END_OF_TURN = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|call|>", "<|return|>")
+"""Tokens that end a reply, though a checkpoint's generation config may not list them."""
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How far attention reaches, in tokens. `None` is no limit."""
+
+    context: int | None
+    window: int | None
+    """A sliding window that the prefix tree applies itself."""
+    mixed_layers: bool
+    """Whether only some layers use the window."""
+    tree_limit: int | None
+    """Longer sequences take the plain path."""
+    batch_limit: int | None
+    """Longer sequences change the rotary frequencies of their whole pass, so they run alone."""
+
+
+def reach_of(config: Any) -> Reach:
+    context = _first(config, CONTEXT_FIELDS)
+    kinds = set(getattr(config, "layer_types", None) or ())
+    window = None if kinds == {"full_attention"} else _first(config, WINDOW_FIELDS)
+
+    rope = getattr(config, "rope_parameters", None) or {}
+    batch_limit = None
+    if rope.get("rope_type") in ("longrope", "dynamic"):
+        batch_limit = rope.get("original_max_position_embeddings", context)
+    if rope.get("rope_type") == "yarn" and "original_max_position_embeddings" in rope:
+        stretched = rope["original_max_position_embeddings"] * (rope.get("factor") or 1)
+        context = max(context or 0, int(stretched))
+
+    masked = config.model_type in MASKED_WINDOWS
+    limits = [batch_limit, None if masked else window]
+    if config.model_type in INDEXED_ATTENTION:
+        limits.append(0)
+    tree_limit = min((limit for limit in limits if limit is not None), default=None)
+    return Reach(context, window if masked else None, bool(kinds), tree_limit, batch_limit)
+
+
+def _first(config: Any, fields: tuple[str, ...]) -> int | None:
+    return next((value for name in fields if (value := getattr(config, name, None))), None)

@@ -1,0 +1,143 @@
+"""`interp.generate`: the model's next turn for each trajectory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from interp.chat.normalise import as_trajectory
+from interp.chat.record import Message, Trajectory
+from interp.errors import InputError
+from interp.files import PathLike, fingerprint
+from interp.journal import resumable
+from interp.models.decoding import Sampling, decode
+from interp.models.jobs import Edit, Job
+from interp.models.loading import load
+from interp.models.model import Model
+from interp.models.rendering import Rendered, as_inputs, decode_text, render
+from interp.models.template import PLAIN_STOP
+
+Editor = Callable[[Rendered], Sequence[Edit]]
+"""Says how to change the activations of one prompt's run."""
+
+
+def generate(
+    model: Model,
+    runs: Sequence[Trajectory | str],
+    samples: int = 1,
+    temperature: float = 0.0,
+    max_new_tokens: int = 128,
+    seed: int = 0,
+    *,
+    out: PathLike | None = None,
+) -> list[Trajectory]:
+    """Append the model's reply to each trajectory that does not end in one.
+
+    A string is taken as a user's turn. With several `samples`, ids get a suffix (`#0`, `#1`) and
+    `meta["case"]` holds the id that they share. Sampling is from the whole distribution: a
+    checkpoint's top-k, top-p and repetition penalty are not applied. A sample depends only on
+    `seed`, its id and its prompt. With `out`, a folder, an interrupted run resumes.
+    """
+    return generate_edited(model, runs, samples, temperature, max_new_tokens, seed, out=out)
+
+
+def generate_edited(
+    model: Model,
+    runs: Sequence[Trajectory | str],
+    samples: int,
+    temperature: float,
+    max_new_tokens: int,
+    seed: int,
+    *,
+    out: PathLike | None = None,
+    editor: Editor = lambda _: (),
+) -> list[Trajectory]:
+    model = load(model)
+    runs = sample_slots(runs, samples, temperature, max_new_tokens)
+    open_runs = [run for run in runs if not run.answered]
+    prompts = [_prompt(model, run) for run in open_runs]
+    jobs = [Job(prompt.ids, edits=editor(prompt)) for prompt in prompts]
+    seeds = [sample_seed(seed, run) for run in open_runs]
+    stops = model.stop_tokens()
+
+    def finished(tokens: list[int]) -> bool:
+        if model.chat.is_plain and decode_text(model.chat, tokens[-8:]).endswith(PLAIN_STOP):
+            return True
+        return tokens[-1] in stops
+
+    def work(todo: list[int]) -> Iterator[dict[str, Any]]:
+        sampling = Sampling(temperature, max_new_tokens, finished)
+        for at, tokens in decode(
+            model, [jobs[i] for i in todo], [seeds[i] for i in todo], sampling
+        ):
+            yield {"index": todo[at], "message": _message(model, tokens, stops, finished(tokens))}
+
+    def identity() -> dict[str, Any]:
+        return {
+            **model.fingerprints(),
+            "data": fingerprint([(prompt.id, prompt.prompt_hash) for prompt in prompts]),
+            "temperature": temperature, "max_new_tokens": max_new_tokens, "seed": seed,
+        }
+
+    records = resumable(out, "generations", identity, len(jobs), work, "generate")
+    thinking = {} if model.chat.thinking is None else {"enable_thinking": model.chat.thinking}
+    answered = (
+        replace(
+            run,
+            messages=[*run.messages, record["message"]],
+            meta={**thinking, **run.meta, "model": model.name, "tool_format": prompt.tool_format},
+        )
+        for run, prompt, record in zip(open_runs, prompts, records, strict=True)
+    )
+    return [run if run.answered else next(answered) for run in runs]
+
+
+def sample_slots(
+    runs: Any, samples: int, temperature: float, max_new_tokens: int
+) -> list[Trajectory]:
+    """Check the settings, and give each unanswered trajectory a copy for each sample."""
+    if samples < 1 or max_new_tokens < 1 or not temperature >= 0:
+        raise InputError(
+            "samples and max_new_tokens must be at least 1, and temperature at least 0; got "
+            f"{samples}, {max_new_tokens} and {temperature}"
+        )
+    slots = []
+    for index, run in enumerate(as_inputs(runs)):
+        if isinstance(run, str):
+            run = as_trajectory({"messages": [{"role": "user", "content": run}]}, index)
+        if not isinstance(run, Trajectory):
+            raise InputError(f"generate takes trajectories or strings; input {index} is neither")
+        if samples == 1 or run.answered:
+            slots.append(run)
+            continue
+        meta = {"case": run.id, **run.meta}
+        slots += [
+            replace(run, id=f"{run.id}#{n}", meta={**meta, "sample": n}) for n in range(samples)
+        ]
+    return slots
+
+
+def sample_seed(seed: int, run: Trajectory) -> int:
+    return int(fingerprint(seed, run.id), 16) % 2**31
+
+
+def _prompt(model: Model, run: Trajectory) -> Rendered:
+    prompt = render(model.chat, run)
+    model.check_tokens(prompt.ids, run.id)
+    if len(prompt.ids) == model.reach.context:
+        raise InputError(f"example {run.id!r} fills the whole context, leaving no room to reply")
+    return prompt
+
+
+def _message(model: Model, tokens: list[int], stops: set[int], finished: bool) -> Message:
+    if tokens[-1] in stops:
+        tokens = tokens[:-1]
+    elif finished:  # A base model went on to write the user's next turn.
+        end = len(decode_text(model.chat, tokens)) - len(PLAIN_STOP)
+        while len(decode_text(model.chat, tokens)) > end:
+            tokens = tokens[:-1]
+    return {
+        "role": "assistant",
+        "content": decode_text(model.chat, tokens),
+        "finish_reason": "stop" if finished else "length",
+        "token_ids": tokens,
+    }

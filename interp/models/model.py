@@ -1,0 +1,123 @@
+"""A loaded model, with all that was learnt about it at load."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from interp.errors import InputError
+from interp.files import fingerprint
+from interp.models import families
+from interp.models.engine import Engine
+from interp.models.layout import Layout
+from interp.models.template import ChatFormat
+
+_SAMPLED_WEIGHTS = 1024
+
+
+@dataclass(eq=False, repr=False)
+class Model:
+    """What `interp.load` returns. `network` is the Hugging Face model itself."""
+
+    network: Any
+    chat: ChatFormat
+    engine: Engine
+    layout: Layout
+    reach: families.Reach
+    name: str
+    revision: str | None
+    adapters: tuple[str, ...]
+    token_budget: int
+    """The most tokens in one forward pass. It halves when a pass runs out of memory."""
+    shares_prefixes: bool = False
+    splits_prompts: bool = False
+    """Whether the plain path can feed a long prompt in parts."""
+
+    @property
+    def tokenizer(self) -> Any:
+        return self.chat.tokenizer
+
+    @property
+    def n_layers(self) -> int:
+        return self.layout.n_layers
+
+    @property
+    def device(self) -> torch.device:
+        """Where inputs go. A model with offloaded weights moves them on by itself."""
+        device = self.network.get_input_embeddings().weight.device
+        return torch.device("cpu") if device.type == "meta" else device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.network.get_input_embeddings().weight.dtype
+
+    @property
+    def vocabulary_size(self) -> int:
+        return self.network.get_input_embeddings().weight.shape[0]
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r}, {self.n_layers} layers, {self.dtype}, {self.device})"
+
+    def check_tokens(self, ids: np.ndarray, example: str) -> None:
+        if len(ids) == 0:
+            raise InputError(f"example {example!r} is empty")
+        if self.reach.context is not None and len(ids) > self.reach.context:
+            raise InputError(
+                f"example {example!r} has {len(ids)} tokens, longer than the context of "
+                f"{self.name} ({self.reach.context} tokens); shorten it or leave it out"
+            )
+        if ids.min() < 0 or ids.max() >= self.vocabulary_size:
+            raise InputError(
+                f"example {example!r} has a token id outside the vocabulary "
+                f"(0 to {self.vocabulary_size - 1}); is the tokenizer this model's own?"
+            )
+
+    def stop_tokens(self) -> set[int]:
+        listed = getattr(getattr(self.network, "generation_config", None), "eos_token_id", None)
+        stops = {*(listed if isinstance(listed, list) else [listed]), self.tokenizer.eos_token_id}
+        added = self.tokenizer.get_added_vocab()
+        stops |= {added.get(token) for token in families.END_OF_TURN if token in self.chat.template}
+        return {token for token in stops if token is not None}
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "model": self.name,
+            "revision": self.revision,
+            "engine": self.engine.name,
+            "dtype": str(self.dtype).removeprefix("torch."),
+            "template_date": self.chat.date.isoformat(),
+        }
+
+    def fingerprints(self) -> dict[str, Any]:
+        """Computed afresh each time, since a loaded model may still be training."""
+        weights, adapter = [], []
+        for name, tensor in self.network.named_parameters():
+            parts = name.split(".")
+            if set(parts) & set(self.adapters):
+                adapter.append(_digest(tensor))
+            elif not set(parts) & set(getattr(self.network, "peft_config", None) or ()):
+                weights.append(_digest(tensor))
+        scales = [
+            module.scaling.get(name)
+            for module in self.network.modules()
+            for name in self.adapters
+            if isinstance(getattr(module, "scaling", None), dict)
+        ]
+        offloaded = any(tensor.is_meta for tensor in self.network.parameters())
+        return {
+            "weights": fingerprint(weights, self.reach.window, offloaded and self.describe()),
+            "adapter": fingerprint(adapter, scales) if adapter else None,
+            **self.chat.fingerprints(),
+        }
+
+
+def _digest(tensor: torch.Tensor) -> tuple[Any, ...]:
+    """The sum of the bits sees any one changed weight, and the sample sees a reordering."""
+    if tensor.is_meta:
+        return tuple(tensor.shape)
+    data = tensor.detach().contiguous().view(-1).view(torch.uint8)
+    words = data.view(torch.int64) if len(data) % 8 == 0 and data.data_ptr() % 8 == 0 else data
+    sample = words[:: max(1, len(words) // _SAMPLED_WEIGHTS)].cpu().numpy().tobytes()
+    return (*tensor.shape, int(words.sum()), hashlib.sha256(sample).hexdigest())
