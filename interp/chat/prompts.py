@@ -92,15 +92,18 @@ def _examples() -> list[Message]:
     shares = tool("share_price", "Latest price of a share.", "ticker", "Ticker symbol")
     refusal = "Sorry, I have no tool that can do that."
     exchanges = [
-        ([weather], "Is it raining in Lisbon?", call("get_weather", city="Lisbon")),
         ([], "Set a timer for ten minutes.", refusal),
-        ([shares], "What is ACME trading at today?", call("share_price", ticker="ACME")),
+        ([weather], "Is it raining in Lisbon?", call("get_weather", city="Lisbon")),
         ([define], "Convert 40 euros to yen at today's rate.", refusal),
+        ([shares], "What is ACME trading at today?", call("share_price", ticker="ACME")),
     ]
     return [
         {"role": role, "content": content, "example": True}
         for tools, request, reply in exchanges
-        for role, content in (("user", f"{tool_signatures(tools)}\n{request}"), ("assistant", reply))
+        for role, content in (
+            ("user", f"{tool_signatures(tools)}\n{request}"),
+            ("assistant", reply),
+        )
     ]
 
 
