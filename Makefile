@@ -1,0 +1,40 @@
+# Each target installs what it needs into .venv. To choose a Python: make test PYTHON=python3.12
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt
+CHECK_PYTHON := import sys; sys.version_info >= (3, 11) or sys.exit( \
+	"interp needs Python 3.11 or later, but %s is %s. Name another: make PYTHON=python3.11" \
+	% (sys.executable, sys.version.split()[0]))
+
+.PHONY: demo test lint benchmarks
+# Two installs must not write to one environment at once, and timings need a quiet machine.
+.NOTPARALLEL:
+
+demo: $(VENV)/.core-installed
+	$(BIN)/interp study --out runs/demo
+
+test: $(VENV)/.dev-installed
+	$(BIN)/pytest
+
+lint: $(VENV)/.dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmarks: $(VENV)/.dev-installed
+	$(BIN)/python -m benchmarks.capture
+
+# pip is the last thing that venv makes, so a half-made environment is made again.
+$(BIN)/pip:
+	@$(PYTHON) -c '$(strip $(CHECK_PYTHON))'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.core-installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e .
+	@touch $@
+
+$(VENV)/.dev-installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e '.[dev]'
+	@touch $@ $(VENV)/.core-installed
