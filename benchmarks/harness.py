@@ -1,0 +1,142 @@
+"""Time rival ways to do one job, then print and save how they compare."""
+
+import argparse
+import gc
+import os
+import platform
+import shlex
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from interp.files import write_json
+from interp.progress import progress
+
+OURS = "interp"
+TOLERANCE = 1e-3
+
+Contenders = Mapping[str, Callable[[], np.ndarray]]
+
+
+def positive(text: str) -> int:
+    if (number := int(text)) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 1, not {number}")
+    return number
+
+
+def arguments(name: str, description: str | None) -> argparse.ArgumentParser:
+    """The options that every benchmark has."""
+    parser = argparse.ArgumentParser(
+        prog=f"python -m benchmarks.{name}",
+        description=description,
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+    add = parser.add_argument
+    add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a hub id or a folder")
+    add("--repeats", type=positive, default=3, help="timed runs of each tool, after a warm-up")
+    default = Path(os.path.relpath(Path(__file__).parent / "results" / f"{name}.json"))
+    add("--out", type=Path, default=default, help="where to save the results")
+    return parser
+
+
+def compare(title: str, contenders: Contenders, *, repeats: int, goal: float) -> dict[str, Any]:
+    """Warm up, check that all agree, and time them in turns. The first is the reference.
+
+    A speed-up is the fastest peer's time over a tool's own, within one repeat, so that a slow
+    spell of the machine falls on both. The fastest peer is the one with the lowest median.
+    """
+    names = list(contenders)
+    seconds: dict[str, list[float]] = {name: [] for name in names}
+    with progress(title, len(names) * (repeats + 1), unit="run") as bar:
+        errors = _warm_up(contenders, bar.update)
+        for repeat in range(repeats):
+            first = repeat % len(names)
+            for name in names[first:] + names[:first]:
+                gc.collect()
+                start = time.perf_counter()
+                contenders[name]()
+                seconds[name].append(time.perf_counter() - start)
+                bar.update()
+
+    peer = min((n for n in names if n != OURS), key=lambda name: statistics.median(seconds[name]))
+    tools = {
+        name: {
+            "seconds": _summary(seconds[name]),
+            "speedup": _summary([a / b for a, b in zip(seconds[peer], seconds[name], strict=True)]),
+            "relative_error": errors[name],
+        }
+        for name in names
+    }
+    met = tools[OURS]["speedup"]["median"] >= goal
+    result = {"repeats": repeats, "fastest_peer": peer, "goal": goal, "met": met, "tools": tools}
+    print(_table(result), flush=True)
+    return result
+
+
+def _warm_up(contenders: Contenders, advance: Callable[[], Any]) -> dict[str, float]:
+    """Each tool's worst relative error, by vector, so that large layers hide no small one."""
+    errors, reference = {}, None
+    for name, run in contenders.items():
+        values = run()
+        reference = values if reference is None else reference
+        if values.shape != reference.shape:
+            raise RuntimeError(f"{name} gave the shape {values.shape}, not {reference.shape}")
+        distance = np.linalg.norm(values - reference, axis=-1)
+        errors[name] = float((distance / np.linalg.norm(reference, axis=-1)).max())
+        if not errors[name] <= TOLERANCE:
+            raise RuntimeError(
+                f"{name} differs from {next(iter(contenders))} by {errors[name]:.1e}, more than "
+                f"{TOLERANCE}, so their times cannot be compared"
+            )
+        advance()
+    return errors
+
+
+def _summary(values: list[float]) -> dict[str, Any]:
+    median = statistics.median(values)
+    return {"median": median, "min": min(values), "max": max(values), "each": values}
+
+
+def _table(result: dict[str, Any]) -> str:
+    cell, row = "{median:.2f} ({min:.2f} to {max:.2f})", "{:<18}{:<28}{:<28}{}"
+    lines = [row.format("tool", "seconds", f"speed-up on {result['fastest_peer']}", "error")]
+    for name, tool in result["tools"].items():
+        timings = (cell.format_map(tool[key]) for key in ("seconds", "speedup"))
+        lines.append(row.format(name, *timings, f"{tool['relative_error']:.1e}"))
+    verdict = "met" if result["met"] else "missed"
+    lines.append(f"Median (range), n = {result['repeats']}. Goal of {result['goal']}x: {verdict}.")
+    return "\n".join(lines)
+
+
+def save(options: argparse.Namespace, libraries: Sequence[str], results: dict[str, Any]) -> None:
+    """Write the results with the options, hardware and versions that gave them."""
+    hardware = {
+        "processor": _processor(),
+        "cores": os.cpu_count(),
+        "torch_threads": torch.get_num_threads(),
+        "system": f"{platform.system()} {platform.machine()}",
+    }
+    versions = {"python": platform.python_version()}
+    versions |= {name: version(name) for name in (OURS, "torch", *libraries)}
+    settings = {key: value for key, value in vars(options).items() if key != "out"}
+    context = {"command": shlex.join(["python", *sys.orig_argv[1:]]), "options": settings}
+    write_json(options.out, {**context, "hardware": hardware, "versions": versions, **results})
+    print()
+    for facts in (hardware, versions):
+        print(", ".join(f"{key} {value}" for key, value in facts.items()))
+    print(f"Saved to {options.out}")
+
+
+def _processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    for line in cpuinfo.read_text().splitlines() if cpuinfo.exists() else ():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
