@@ -147,7 +147,7 @@ class Journal:
             for _, named in self._queue:
                 for name, array in named.items():
                     parts[name].append(array)
-            arrays = {name: np.concatenate(parts[name]) for name in parts}
+            arrays = {name: np.ascontiguousarray(np.concatenate(parts[name])) for name in parts}
             path = self.folder / f"shard-{self._count:06d}-{uuid.uuid4().hex[:8]}.json"
             if arrays:
                 with atomic_path(path.with_suffix(".safetensors")) as scratch:
@@ -209,8 +209,12 @@ def open_journal(
         leftovers = list(path.glob(f".*{PARTIAL_SUFFIX}"))
         if (path / _MANIFEST).exists():
             stored = read_manifest(path, kind)["identity"]
-            if differs := [key for key in identity if stored.get(key) != identity[key]]:
-                changes = "; ".join(f"{k}: was {stored.get(k)}, now {identity[k]}" for k in differs)
+            changes = "; ".join(
+                f"{key}: was {stored.get(key)}, now {identity.get(key)}"
+                for key in identity | stored
+                if stored.get(key) != identity.get(key)
+            )
+            if changes:
                 raise InputError(
                     f"{folder} holds a different run ({changes}). It is unchanged; "
                     "use another folder"

@@ -24,7 +24,7 @@ from interp.models.jobs import Job, Output, Plan
 from interp.models.layout import Point
 from interp.models.loading import load
 from interp.models.model import Model
-from interp.models.names import Position, Span, as_position, position_name
+from interp.models.names import SINGLE_LAYER_SITES, Position, Span, as_position, position_name
 from interp.models.rendering import Rendered, as_inputs, render, turn_of, with_text
 from interp.models.runner import run
 from interp.progress import progress
@@ -90,7 +90,7 @@ def capture(
         **(model.fingerprints() if out else {}),
         "data": fingerprint([_example_fingerprint(example) for example in examples]),
         "sites": list(layers_by_site),
-        "layers": sorted({point.layer for point in points}),
+        "layers": sorted({layer for site, layer in points if site not in SINGLE_LAYER_SITES}),
         "positions": list(positions),
     }
     details = {

@@ -55,9 +55,11 @@ class Store:
         self._meta: dict[str, pd.DataFrame] = {}
         self._addresses = {at: self._address(at) for at in self.positions}
         missing = {at: self._counts(at).count(0) for at in self.positions}
+        formats = {record["tool_format"] for record in self._records} - {None}
         self.info: dict[str, Any] = {
             **manifest["identity"],
             **manifest["model"],
+            "tool_format": ", ".join(sorted(formats)) or None,
             "missing": missing,
         }
 

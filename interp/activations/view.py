@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from interp.errors import InputError
-from interp.models.names import position_name, site_name
+from interp.models.names import SINGLE_LAYER_SITES, position_name, site_name
 
 
 class Source(Protocol):
@@ -73,7 +73,9 @@ class Activations:
     @property
     def layers(self) -> list[int]:
         """The captured layer numbers. `embed` and `final_norm` have only layer 0."""
-        return list(max(self._source.layers.values(), key=len))
+        layers = self._source.layers
+        in_blocks = [layers[site] for site in layers if site not in SINGLE_LAYER_SITES]
+        return max(in_blocks or list(layers.values()), key=len).copy()
 
     @property
     def info(self) -> dict[str, Any]:
@@ -132,9 +134,11 @@ class Activations:
             table = self._source.meta(at).iloc[rows]
             keep = np.ones(len(rows), dtype=bool)
             for name, wanted in conditions.items():
-                values = list(wanted) if isinstance(wanted, list | tuple | set) else [wanted]
+                values = list(wanted) if pd.api.types.is_list_like(wanted) else [wanted]
                 found = column(table, name)
-                keep &= (found.isin(values) | (found.isna() & (None in values))).to_numpy()
+                keep &= (
+                    found.isin(values) | (found.isna() & any(v is None for v in values))
+                ).to_numpy()
             kept[at] = rows[keep]
         return replace(self, _rows=kept)
 

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -67,7 +67,8 @@ def decode(
     """Yield each job's index and new tokens as it finishes, in no fixed order."""
 
     def attempt(todo: list[int]) -> Iterator[tuple[int, list[int]]]:
-        shared, plain = [], []
+        shared: list[_Sequence] = []
+        plain: list[_Sequence] = []
         for index in todo:
             length, limit = len(jobs[index].ids), sampling.max_new_tokens
             if model.reach.context is not None:
@@ -148,8 +149,11 @@ def _decode_plain(
         batch = [sequences[place] for place in places]
         if runs_alone(model, lengths[places[0]]) or model.engine.name != "hooks":
             yield from (_decode_uncached(model, sequence, sampling) for sequence in batch)
-        else:
-            yield from _decode_batch(model, batch, sampling)
+            continue
+        # Recurrent layers mask padding only in their first pass, so their prompts must fit in one.
+        sizes = {row: 1 if model.shares_prefixes else len(s.job.ids) for row, s in enumerate(batch)}
+        for rows in batches(model, sizes, model.token_budget):
+            yield from _decode_batch(model, [batch[row] for row in rows], sampling)
 
 
 def _decode_batch(model: Model, batch: list[_Sequence], sampling: Sampling) -> Iterator[_Sequence]:
@@ -164,13 +168,7 @@ def _decode_batch(model: Model, batch: list[_Sequence], sampling: Sampling) -> I
 
     cache = DynamicCache(config=model.network.config)
     while pieces:
-        width = ids.shape[1]
-        placed = [((row + 1) * width - len(piece.ids), piece) for row, piece in pieces.items()]
-        positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -width:]
-        if model.reach.context is not None:  # finished rows idle on, perhaps past the context
-            positions = positions.clamp(max=model.reach.context - 1)
-        inputs = {"attention_mask": mask, "position_ids": positions, "past_key_values": cache}
-        run_pass(model, _LOGITS, ids, placed, **inputs)
+        _feed(model, ids, mask, pieces, cache)
         for row, piece in list(pieces.items()):
             if batch[row].choose(piece.scores[piece.end - 1], sampling):
                 pieces[row] = batch[row].next_piece()
@@ -179,6 +177,28 @@ def _decode_batch(model: Model, batch: list[_Sequence], sampling: Sampling) -> I
                 yield batch[row]
         ids = np.array([sequence.tokens[-1:] for sequence in batch])
         mask = torch.cat([mask, torch.ones_like(mask[:, :1])], dim=1)
+
+
+def _feed(
+    model: Model, ids: np.ndarray, mask: Tensor, pieces: dict[int, Piece], cache: DynamicCache
+) -> None:
+    """Run left-padded `ids` (batch, token), which end `mask`, a token budget at a time."""
+    rows, width = ids.shape
+    past = mask.shape[1] - width
+    positions = (mask.cumsum(1) - 1).clamp(min=0)[:, past:]
+    if model.reach.context is not None:  # Finished rows idle on, perhaps past the context.
+        positions = positions.clamp(max=model.reach.context - 1)
+    step = max(1, model.token_budget // rows) if model.splits_prompts else width
+    for start in range(0, width, step):
+        end = min(width, start + step)
+        placed = []
+        for row, piece in pieces.items():
+            padding = width - len(piece.ids)
+            first, last = max(0, start - padding), max(0, end - padding)
+            part = replace(piece, ids=piece.ids[first:last], start=piece.start + first)
+            placed.append(((row + 1) * (end - start) - len(part.ids), part))
+        inputs = {"attention_mask": mask[:, : past + end], "position_ids": positions[:, start:end]}
+        run_pass(model, _LOGITS, ids[:, start:end], placed, past_key_values=cache, **inputs)
 
 
 def _decode_uncached(model: Model, sequence: _Sequence, sampling: Sampling) -> _Sequence:

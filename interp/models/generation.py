@@ -51,6 +51,7 @@ def generate_edited(
     out: PathLike | None = None,
     editor: Editor = lambda _: (),
 ) -> list[Trajectory]:
+    """`generate` under edits. `out` knows where they are, but not what their functions do."""
     model = load(model)
     runs = sample_slots(runs, samples, temperature, max_new_tokens)
     open_runs = [run for run in runs if not run.answered]
@@ -60,7 +61,7 @@ def generate_edited(
     stops = model.stop_tokens()
 
     def finished(tokens: list[int]) -> bool:
-        if model.chat.is_plain and decode_text(model.chat, tokens[-8:]).endswith(PLAIN_STOP):
+        if model.chat.is_plain and PLAIN_STOP in decode_text(model.chat, tokens[-8:]):
             return True
         return tokens[-1] in stops
 
@@ -75,7 +76,10 @@ def generate_edited(
         return {
             **model.fingerprints(),
             "data": fingerprint([(prompt.id, prompt.prompt_hash) for prompt in prompts]),
-            "temperature": temperature, "max_new_tokens": max_new_tokens, "seed": seed,
+            "edits": fingerprint([[(e.point, _spelled(e)) for e in job.edits] for job in jobs]),
+            "temperature": temperature,
+            "max_new_tokens": max_new_tokens,
+            "seed": seed,
         }
 
     records = resumable(out, "generations", identity, len(jobs), work, "generate")
@@ -120,6 +124,10 @@ def sample_seed(seed: int, run: Trajectory) -> int:
     return int(fingerprint(seed, run.id), 16) % 2**31
 
 
+def _spelled(edit: Edit) -> Any:
+    return repr(edit.positions) if isinstance(edit.positions, range) else edit.positions
+
+
 def _prompt(model: Model, run: Trajectory) -> Rendered:
     prompt = render(model.chat, run)
     model.check_tokens(prompt.ids, run.id)
@@ -131,13 +139,15 @@ def _prompt(model: Model, run: Trajectory) -> Rendered:
 def _message(model: Model, tokens: list[int], stops: set[int], finished: bool) -> Message:
     if tokens[-1] in stops:
         tokens = tokens[:-1]
-    elif finished:  # A base model went on to write the user's next turn.
-        end = len(decode_text(model.chat, tokens)) - len(PLAIN_STOP)
-        while len(decode_text(model.chat, tokens)) > end:
+    text = decode_text(model.chat, tokens)
+    if model.chat.is_plain and PLAIN_STOP in text:
+        # A base model went on to write the user's next turn. A token may straddle either edge.
+        text = text.partition(PLAIN_STOP)[0].rstrip("\n")
+        while len(decode_text(model.chat, tokens)) > len(text):
             tokens = tokens[:-1]
     return {
         "role": "assistant",
-        "content": decode_text(model.chat, tokens),
+        "content": text,
         "finish_reason": "stop" if finished else "length",
         "token_ids": tokens,
     }

@@ -27,8 +27,10 @@ class Edit:
     change: Callable[[Tensor, np.ndarray], Tensor]
 
     def within(self, start: int, end: int) -> np.ndarray:
-        if isinstance(self.positions, range):
+        if isinstance(self.positions, range) and self.positions.step == 1:
             return np.arange(max(start, self.positions.start), min(end, self.positions.stop))
+        if isinstance(self.positions, range):  # It may be endless, so is never listed.
+            return np.array([at for at in range(start, end) if at in self.positions], dtype=int)
         return self.positions[(self.positions >= start) & (self.positions < end)]
 
 
@@ -122,7 +124,7 @@ def run_pass(
             logit_rows if plan.reduce else None,
             **inputs,
         )
-    if read:
+    if read and plan.points:
         joined = torch.cat([taken[point].cpu() for point in plan.points], dim=1)
         for (piece, at, _), values in zip(read, joined, strict=True):
             piece.values[at] = values
@@ -135,7 +137,7 @@ def run_pass(
 def output_of(model: Model, plan: Plan, index: int, job: Job, last: Piece) -> Output:
     """Collect a finished job's results, which its last piece holds."""
     values = {}
-    if len(job.read):
+    if len(job.read) and plan.points:
         joined = torch.stack([last.values[at] for at in job.read])
         widths = [model.layout.widths[point] for point in plan.points]
         values = dict(zip(plan.points, joined.split(widths, dim=1), strict=True))

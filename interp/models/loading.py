@@ -3,8 +3,8 @@
 import os
 import uuid
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -58,10 +58,18 @@ def load(
         token_budget: The most tokens in one forward pass.
         trust_remote_code: Allow code that comes with the checkpoint to run.
     """
-    if isinstance(source, Model) and adapter is None and tokenizer is None:
-        return source
+    earlier = source if isinstance(source, Model) else None
     if isinstance(source, Model):
-        source, tokenizer = source.network, tokenizer or source.chat.given_tokenizer
+        unset = all(option is None for option in (adapter, tokenizer, thinking, token_budget))
+        if unset and device == dtype == tool_format == "auto" and engine == "hooks":
+            return source
+        if adapter is not None and source.adapters:
+            raise InputError(f"{source.name} already has an adapter, so it takes no adapter=")
+        tokenizer = tokenizer or source.chat.given_tokenizer
+        tool_format = source.chat.tool_format if tool_format == "auto" else tool_format
+        thinking = source.chat.thinking if thinking is None else thinking
+        token_budget = source.token_budget if token_budget is None else token_budget
+        source = source.network
     if engine != "hooks":
         raise InputError(f"unknown engine {engine!r}; use hooks")
     if tool_format not in get_args(ToolFormat):
@@ -77,6 +85,8 @@ def load(
         with suppress(InputError):
             origin = Source.parse(network.name_or_path, trust_remote_code)
         revision = getattr(network.config, "_commit_hash", None)
+        if earlier:
+            name, revision, adapters = earlier.name, earlier.revision, earlier.adapters
     elif isinstance(source, str | os.PathLike):
         origin = Source.parse(source, trust_remote_code)
         name, adapters = str(origin), ()
@@ -173,29 +183,36 @@ def _add_adapter(network: Any, source: Source) -> str:
     if source.file("adapter_config.json") is None:
         raise InputError(f"{source} is not a PEFT adapter: it has no adapter_config.json")
     name = f"interp_{uuid.uuid4().hex[:8]}"
+    with source.explained(), _left_as_it_was(network), warnings.catch_warnings():
+        config = PeftConfig.from_pretrained(source.location, revision=source.revision)
+        _check_adapter_configs([config])
+        warnings.filterwarnings("ignore", "Already found a `peft_config`")
+        try:
+            PeftModel.from_pretrained(network, source.location, name, revision=source.revision)
+        except RuntimeError as error:
+            raise InputError(f"the adapter {source} does not fit this model: {error}") from None
+    return name
+
+
+@contextmanager
+def _left_as_it_was(network: Any) -> Iterator[None]:
+    """Undo peft's switching, freezing and `eval()`, even if it fails half way."""
     trainable = {parameter: parameter.requires_grad for parameter in network.parameters()}
+    training = {module: module.training for module in network.modules()}
     switches = {
-        module: (module._disable_adapters, module._active_adapter, module.training)
+        module: (module._disable_adapters, module._active_adapter)
         for module in network.modules()
         if "_disable_adapters" in vars(module)
     }
-    with source.explained():
-        _check_adapter_configs(
-            [PeftConfig.from_pretrained(source.location, revision=source.revision)]
-        )
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Already found a `peft_config`")
-                PeftModel.from_pretrained(network, source.location, name, revision=source.revision)
-        except RuntimeError as error:
-            raise InputError(f"the adapter {source} does not fit this model: {error}") from None
-    for module in network.modules():
-        if "_disable_adapters" in vars(module):
-            before = switches.get(module, (True, [], False))
-            module._disable_adapters, module._active_adapter, module.training = before
-    for parameter, wanted in trainable.items():
-        parameter.requires_grad_(wanted)
-    return name
+    try:
+        yield
+    finally:
+        for module in network.modules():
+            module.training = training.get(module, module.training)
+            if "_disable_adapters" in vars(module):
+                module._disable_adapters, module._active_adapter = switches.get(module, (True, []))
+        for parameter, wanted in trainable.items():
+            parameter.requires_grad_(wanted)
 
 
 def _checked_model(

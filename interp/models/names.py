@@ -69,7 +69,13 @@ Position = Span | int | slice
 
 def as_position(at: Any) -> Position:
     """Read a position, also as the command line writes it: `query:mean`, `-1` or `-8:`."""
-    if isinstance(at, Span | slice):
+    if isinstance(at, Span):
+        return at
+    if isinstance(at, slice):
+        if at.step == 0 or not all(
+            isinstance(n, Integral | None) for n in (at.start, at.stop, at.step)
+        ):
+            raise InputError(f"cannot read the position {at!r}")
         return at
     if isinstance(at, Integral) and not isinstance(at, bool):
         return int(at)
@@ -81,7 +87,7 @@ def as_position(at: Any) -> Position:
     except ValueError:
         return _read_span(name, options)
     if options and len(bounds) <= 3:
-        return slice(*bounds)
+        return as_position(slice(*bounds))
     if options or bounds[0] is None:
         raise InputError(f"cannot read the position {at!r}")
     return bounds[0]

@@ -74,6 +74,8 @@ def runs_alone(model: Model, length: int) -> bool:
 
 def _trimmed(model: Model, job: Job, plan: Plan) -> Job:
     """Without the tokens and edits that come after everything that is read."""
+    if outside := [at for at in (*job.read, *job.score) if not 0 <= at < len(job.ids)]:
+        raise InputError(f"position {outside[0]} is outside a sequence of {len(job.ids)} tokens")
     if not runs_alone(model, len(job.ids)):
         job = replace(job, ids=job.ids[: max([0, *job.read, *job.score]) + 1])
     if job.edits and plan.reduce is None:

@@ -7,6 +7,7 @@ one that loses anything is redone in the fallback format of `interp.chat.prompts
 import datetime
 import json
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +29,7 @@ PLAIN_TEMPLATE = (
 """For a model with no chat template."""
 PLAIN_STOP = "\nUser:"
 
+_CLOCK = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _STAND_IN = Tool("\ue010", "\ue011", {"type": "object", "properties": {}})
 
 
@@ -72,7 +74,9 @@ class ChatFormat:
     def template(self) -> str:
         if self.is_plain:
             return PLAIN_TEMPLATE
-        return self.tokenizer.get_chat_template(tools=[_STAND_IN.to_openai()])
+        source = self.tokenizer.get_chat_template(tools=[_STAND_IN.to_openai()])
+        # A template can be given only plain data, so the date is written in place of the call.
+        return _CLOCK.sub(lambda call: call[1] + self.date.strftime(call[2]) + call[1], source)
 
     @cached_property
     def shows_tools(self) -> bool:
@@ -189,7 +193,6 @@ class ChatFormat:
             messages,
             chat_template=self.template,
             tokenize=False,
-            strftime_now=self.date.strftime,
             **{"add_generation_prompt": True, **options},
         )
 

@@ -78,5 +78,8 @@ def _shows_call(text: str, function: dict[str, Any]) -> bool:
     arguments = function["arguments"]
     if isinstance(arguments, str):
         return function["name"] in text and arguments in text
-    double_encoded = arguments and json.dumps(json.dumps(arguments))[1:-1] in text
+    encoded = json.dumps(arguments, ensure_ascii=False)
+    double_encoded = arguments and any(
+        json.dumps(encoded, ensure_ascii=escaped)[1:-1] in text for escaped in (False, True)
+    )
     return function["name"] in text and not double_encoded and all(k in text for k in arguments)
