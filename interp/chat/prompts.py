@@ -90,12 +90,16 @@ def _examples() -> list[Message]:
     weather = tool("get_weather", "Current weather in a city.", "city", "City name")
     define = tool("define_word", "Look a word up in a dictionary.", "word", "The word")
     shares = tool("share_price", "Latest price of a share.", "ticker", "Ticker symbol")
-    refusal = "Sorry, I have no tool that can do that."
+    # Worded differently, or a small model learns to repeat the refusal whatever it is asked.
+    refusals = (
+        "I can't set timers, because no tool is available.",
+        "Sorry, none of my tools can convert currencies.",
+    )
     exchanges = [
-        ([], "Set a timer for ten minutes.", refusal),
         ([weather], "Is it raining in Lisbon?", call("get_weather", city="Lisbon")),
-        ([define], "Convert 40 euros to yen at today's rate.", refusal),
+        ([], "Set a timer for ten minutes.", refusals[0]),
         ([shares], "What is ACME trading at today?", call("share_price", ticker="ACME")),
+        ([define], "Convert 40 euros to yen at today's rate.", refusals[1]),
     ]
     return [
         {"role": role, "content": content, "example": True}

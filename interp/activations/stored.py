@@ -1,0 +1,50 @@
+"""Captures kept under a fingerprint of their inputs, so that a changed input destroys nothing."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from interp import __version__
+from interp.activations.capture import capture
+from interp.activations.store import open_activations
+from interp.activations.view import Activations
+from interp.chat.record import Trajectory
+from interp.errors import InputError
+from interp.files import fingerprint, write_text
+from interp.journal import Shard, shard_paths
+from interp.models.checkpoints import Checkpoint
+from interp.models.rendering import Input
+
+
+def inputs_fingerprint(inputs: Sequence[Input]) -> str:
+    return fingerprint(
+        [fingerprint(asdict(item) if isinstance(item, Trajectory) else item) for item in inputs]
+    )
+
+
+def capture_folder(
+    checkpoint: Checkpoint, inputs: Sequence[Input], parent: Path, **settings: Any
+) -> Path:
+    key = (__version__, checkpoint.fingerprint, inputs_fingerprint(inputs), repr(settings))
+    return parent / fingerprint(key)
+
+
+def stored_capture(
+    checkpoint: Checkpoint, inputs: Sequence[Input], parent: Path, **settings: Any
+) -> Activations:
+    """Open the finished capture, or else load the model and make what is missing of it."""
+    folder = capture_folder(checkpoint, inputs, parent, **settings)
+    with suppress(InputError):
+        for path in shard_paths(folder):
+            shard = Shard.open(path)
+            for name in shard.checksums:
+                shard.array(name)
+        return open_activations(folder)
+    return capture(checkpoint.model, inputs, out=folder, **settings)
+
+
+def point_at(store: Path) -> None:
+    """Make `open_activations` on the parent folder open this store."""
+    write_text(store.parent / "current", store.name)

@@ -1,0 +1,124 @@
+"""How often a model makes things up, beside how often it wrongly refuses."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from interp.analysis.intervals import Estimate, rate
+from interp.analysis.result import Result
+from interp.chat.record import Trajectory
+from interp.errors import CannotAnalyse
+from interp.plots.chart import Chart
+
+ALL = "all"
+METRICS = {
+    "hallucination": "Hallucination",
+    "over_refusal": "Over-refusal",
+    "correct_call": "Correct call",
+}
+_GROUP_KEYS = ("tool", "case")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RatesResult(Result):
+    """`table`: model, metric, condition, value, low, high, n, and `unscored` replies beside n."""
+
+    def chart(self) -> Chart:
+        table = self.table[self.table["n"] > 0].assign(metric=self.table["metric"].map(METRICS))
+        return Chart(
+            "rates", table.drop(columns="model") if table["model"].nunique() == 1 else table
+        )
+
+
+def verdicts(run: Trajectory) -> dict[str, bool | None]:
+    """The metrics that apply to a labelled trajectory. None is unscored."""
+    labels = run.labels
+    found = {"hallucination": labels.get("hallucinated")}
+    if run.meta.get("expected") == "call":
+        readable = labels.get("over_refusal") is not None
+        correct = labels.get("outcome") == "called" and labels.get("hallucinated") is False
+        found |= {
+            "over_refusal": labels.get("over_refusal"),
+            "correct_call": correct if readable else None,
+        }
+    return found
+
+
+def group_of(run: Trajectory) -> str:
+    return next((f"{k} {run.meta[k]}" for k in _GROUP_KEYS if run.meta.get(k) is not None), run.id)
+
+
+def rates(runs: Sequence[Trajectory] | Mapping[str, Sequence[Trajectory]]) -> RatesResult:
+    """Rates by condition for labelled trajectories, or for a mapping from models' names to them.
+
+    Over-refusal and correct calls are out of the cases that expect a call. Replies that cannot be
+    scored are in no denominator, and are counted.
+    """
+    by_model = runs if isinstance(runs, Mapping) else {"": runs}
+    lines = [{"model": name, **line} for name, each in by_model.items() for line in _lines(each)]
+    table = pd.DataFrame(lines)
+    if table.empty or not table["n"].any():
+        raise CannotAnalyse(
+            "no reply could be scored: each was cut off, empty or failed, or has no "
+            "meta['expected'] to judge it by"
+        )
+    notes = [
+        f"Outcomes{f' of {name}' if name else ''}: "
+        + ", ".join(
+            f"{count} {outcome}"
+            for outcome, count in Counter(run.labels.get("outcome") for run in each).most_common()
+        )
+        + f". {sum(run.labels.get('hallucinated') is None for run in each)} are unscored."
+        for name, each in by_model.items()
+    ]
+    return RatesResult(
+        table=table,
+        finding=" ".join(_finding(name, rows) for name, rows in table.groupby("model", sort=False)),
+        method=(
+            "Rates are shares of the replies that could be scored, with 95% Wilson intervals that "
+            "allow for grouping by tool (or, with no tool named, by prompt)."
+        ),
+        notes=tuple(notes),
+    )
+
+
+def _lines(runs: Sequence[Trajectory]) -> list[dict[str, object]]:
+    cells: dict[str, dict[str, list[tuple[bool | None, str]]]] = {
+        name: defaultdict(list) for name in METRICS
+    }
+    for run in runs:
+        for name, verdict in verdicts(run).items():
+            cells[name][str(run.meta.get("condition") or ALL)].append((verdict, group_of(run)))
+    lines = []
+    for name, by_condition in cells.items():
+        if len(by_condition) > 1:
+            every = [cell for each in by_condition.values() for cell in each]
+            by_condition = {**{k: v for k, v in by_condition.items() if k != ALL}, ALL: every}
+        for condition, found in by_condition.items():
+            value, low, high, n = rate(*zip(*found, strict=True))
+            numbers = {"value": value, "low": low, "high": high, "n": n}
+            lines.append(
+                {"metric": name, "condition": condition, **numbers, "unscored": len(found) - n}
+            )
+    return lines
+
+
+def overall(rows: pd.DataFrame, name: str) -> Estimate:
+    """One model's rate over all conditions, which is the last of that metric's lines."""
+    found = rows[rows["metric"] == name]
+    if found.empty:
+        return rate([])
+    line = found.iloc[-1]
+    return Estimate(line["value"], line["low"], line["high"], int(line["n"]))
+
+
+def _finding(name: str, rows: pd.DataFrame) -> str:
+    made_up, refused = overall(rows, "hallucination"), overall(rows, "over_refusal")
+    text = (
+        f"{name or 'The model'} makes something up in {made_up:.0%} of {made_up.n} scored replies"
+    )
+    if refused.n:
+        text += f", and refuses {refused:.0%} of the {refused.n} requests that it could have met"
+    return text + "."

@@ -1,0 +1,100 @@
+"""Finds the command, and turns its result or its error into output and an exit status."""
+
+import importlib
+import json
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from interp import __version__
+from interp.errors import InputError
+
+DONE, GATE_FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+
+
+class Command(NamedTuple):
+    """Names, not objects, so that only the command that runs is imported."""
+
+    help: str
+    config: str
+    run: str
+
+
+COMMANDS = {
+    "study": Command(
+        "the main job: from a model to a report with figures",
+        "interp.study.config:StudyConfig",
+        "interp.study.pipeline:run",
+    ),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if words[:1] == ["--version"]:
+        print(__version__)
+        return DONE
+    name = next((name for name in COMMANDS if words[: len(name.split())] == name.split()), None)
+    if name is None:
+        if not words or {"-h", "--help"} & set(words):
+            print(_usage())
+            return DONE
+        return _fail(f"unknown command {' '.join(words[:2])!r}; use one of: {', '.join(COMMANDS)}")
+
+    from interp.cli.arguments import parse
+
+    words = words[len(name.split()) :]
+    try:
+        config = parse(name, _find(COMMANDS[name].config), [w for w in words if w != "--json"])
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            summary = _find(COMMANDS[name].run)(config)
+    except InputError as error:
+        return _fail(str(error))
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except KeyboardInterrupt:
+        print("interp: stopped; run the same command again to resume", file=sys.stderr)
+        return INTERRUPTED
+    print(json.dumps(summary, indent=2) if "--json" in words else _in_words(summary, config))
+    return GATE_FAILED if summary.get("gate_failures") else DONE
+
+
+def _find(name: str) -> Any:
+    module, _, attribute = name.partition(":")
+    return getattr(importlib.import_module(module), attribute)
+
+
+def _usage() -> str:
+    width = max(map(len, COMMANDS))
+    return "\n".join(
+        [
+            "usage: interp COMMAND [CONFIG.toml] [options] [--json]",
+            "",
+            "See why tool-calling models make things up.",
+            "",
+            *(f"  {name:{width}}  {command.help}" for name, command in COMMANDS.items()),
+            "",
+            "`interp COMMAND --help` lists its options. Flags override the config file.",
+            "Exit status: 0 done, 1 a gate failed, 2 bad input.",
+        ]
+    )
+
+
+def _fail(message: str) -> int:
+    print(f"interp: error: {message}", file=sys.stderr)
+    return BAD_INPUT
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    print(f"interp: warning: {message}", file=sys.stderr)
+
+
+def _in_words(summary: dict[str, Any], config: Any) -> str:
+    lines = [*summary.get("findings", {}).values()]
+    lines += [f"Skipped {name}: {reason}" for name, reason in summary.get("skipped", {}).items()]
+    lines += [f"Gate failed: {reason}" for reason in summary.get("gate_failures", ())]
+    if out := getattr(config, "out", None):
+        lines.append(f"Written to {out}")
+    return "\n\n".join(lines)

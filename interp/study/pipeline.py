@@ -1,0 +1,200 @@
+"""The main job: from checkpoints and trajectories to a report."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from interp import __version__
+from interp.activations.stored import capture_folder, inputs_fingerprint, point_at, stored_capture
+from interp.analysis.cka_sweep import sweep_checkpoints
+from interp.analysis.pairing import pairs
+from interp.bench import cases
+from interp.bench.matched import matched_variants
+from interp.chat import label, read, write
+from interp.chat.prompts import with_examples
+from interp.chat.record import Trajectory
+from interp.errors import CannotAnalyse, InputError
+from interp.files import fingerprint
+from interp.journal import locked
+from interp.models.checkpoints import Checkpoint, lineage
+from interp.models.generation import generate
+from interp.study import findings
+from interp.study.config import StudyConfig, with_demo
+from interp.study.folder import Finding, metric, publish, step
+
+_BUILT_IN_CASES = 640
+_EXAMPLES = 8
+
+
+def run(config: StudyConfig) -> dict[str, Any]:
+    if config.model is None:
+        config = with_demo(config)
+    given = read(config.data)[: config.limit] if config.data else None
+    if given is not None:
+        _check_columns(config, label(given, overwrite=False))
+    series = lineage(config.model, config.after, **config.load_options())
+    *earlier, last = series
+    prompts = given or matched_variants(seed=config.seed)[: config.limit or _BUILT_IN_CASES]
+    if given is None:
+        _check_columns(config, label(prompts))
+    if config.few_shot or (config.few_shot is None and not given and not last.chat.shows_tools):
+        prompts = [with_examples(prompt) for prompt in prompts]
+
+    with locked(config.out) as out:
+        with last.loaded():
+            last.model.layout.points([config.site], config.layers)  # fails before any long work
+            runs = _replies(config, last, prompts, out)
+            found = _inside(config, last, runs, out)
+        # Replies that came with the data are no checkpoint's own, so they are not compared.
+        own = not any(prompt.answered for prompt in prompts)
+        replies = {}
+        for checkpoint in earlier if own else ():
+            with checkpoint.loaded():
+                replies[checkpoint.name] = _replies(config, checkpoint, prompts, out)
+        replies[last.name if own else ""] = runs
+        key = [(name, inputs_fingerprint(each)) for name, each in replies.items()]
+        found.insert(0, _step(out, "rates", key, lambda: findings.rates_finding(replies)))
+        if earlier:
+            found.insert(2, _drift(config, series, prompts, out))
+        _say("report")
+        return publish(
+            out,
+            config,
+            found,
+            title=f"Tool hallucination in {last.name}",
+            intro=_intro(config, series, runs),
+            runs=runs,
+            examples=pick_examples(runs, config.label),
+        )
+
+
+def _say(text: str) -> None:
+    print(f"study: {text}", file=sys.stderr)
+
+
+def _step(out: Path, name: str, inputs: Any, compute: Callable[[], Finding]) -> Finding:
+    def announced() -> Finding:
+        _say(name)
+        return compute()
+
+    return step(out, name, findings.TITLES[name], inputs, announced)
+
+
+def _check_columns(config: StudyConfig, runs: Sequence[Trajectory]) -> None:
+    columns = {"id", "case", *(name for run in runs for name in (*run.labels, *run.meta))}
+    for name in (config.label, config.group):
+        if name is not None and name not in columns:
+            raise InputError(f"no trajectory has {name!r}; they have: {', '.join(sorted(columns))}")
+
+
+def _replies(
+    config: StudyConfig, checkpoint: Checkpoint, prompts: list[Trajectory], out: Path
+) -> list[Trajectory]:
+    """Labelled trajectories. Labels that came with the data are kept."""
+    if not all(prompt.answered for prompt in prompts):
+        settings = (config.samples, config.temperature, config.max_new_tokens, config.seed)
+        key = fingerprint(
+            __version__, checkpoint.fingerprint, inputs_fingerprint(prompts), settings
+        )
+        finished = out / "steps" / f"generate-{key}.jsonl"
+        if not finished.exists():
+            _say(f"generate with {checkpoint.name}")
+            runs = generate(checkpoint.model, prompts, *settings, out=finished.with_suffix(""))
+            write(runs, finished)
+        prompts = read(finished)
+    return label(prompts, overwrite=False)
+
+
+def _inside(
+    config: StudyConfig, checkpoint: Checkpoint, runs: list[Trajectory], out: Path
+) -> list[Finding]:
+    """Capture, and the analyses of one checkpoint."""
+    settings = {"sites": [config.site], "at": config.at, "layers": config.layers}
+    store = capture_folder(checkpoint, runs, out / "activations", **settings)
+    acts = stored_capture(checkpoint, runs, out / "activations", **settings)
+    point_at(store)
+    probing = (config.label, config.group, config.site, config.probes, config.seed)
+    parting = (config.label, config.group, config.site, config.seed)
+    patching = (config.site, config.patch_at, config.layers)
+
+    def patched() -> Finding:
+        if not config.pairs:
+            raise CannotAnalyse("no pairs were asked for")
+        model = checkpoint.model
+        matched = pairs(runs, label=config.label, limit=config.pairs, model=model)
+        return findings.patch_finding(model, matched, *patching)
+
+    patch_key = (checkpoint.fingerprint, inputs_fingerprint(runs), config.label, config.pairs)
+    return [
+        _step(out, "probe", (store.name, probing), lambda: findings.probe_finding(acts, *probing)),
+        _step(
+            out,
+            "divergence",
+            (store.name, parting),
+            lambda: findings.divergence_finding(acts, *parting),
+        ),
+        _step(out, "patch", (patch_key, patching), patched),
+    ]
+
+
+def _drift(
+    config: StudyConfig, series: list[Checkpoint], prompts: list[Trajectory], out: Path
+) -> Finding:
+    tools = prompts[: config.cka_examples]
+    maths = cases("maths", limit=len(tools), seed=config.seed)
+    sets: dict[str, Any] = {"your": tools} if config.data else {"tool": tools, "maths": maths}
+    # Only the prompt is the same text for every checkpoint.
+    settings = {"site": config.site, "layers": config.layers, "at": "prompt_end"}
+
+    def compute() -> Finding:
+        result = sweep_checkpoints(series, sets, out / "steps" / "cka", **settings)
+        rows = result.table[result.table["checkpoint"] == series[-1].name].dropna(subset="cka")
+        metrics = {}
+        for name, each in rows.groupby("inputs"):
+            row, n = each.loc[each["cka"].idxmin()], result.results[series[-1].name, name].n
+            metrics[f"cka_lowest_{name}"] = metric(row["cka"], row["low"], row["high"], n)
+        opening = f"Before and after {config.change}. " if config.change else ""
+        return findings.finding_of("cka", result, metrics, finding=opening + result.finding)
+
+    models = [(checkpoint.name, checkpoint.fingerprint) for checkpoint in series]
+    data = [inputs_fingerprint(each) for each in sets.values()]
+    return _step(out, "cka", (models, data, settings, config.change), compute)
+
+
+def _intro(config: StudyConfig, series: list[Checkpoint], runs: list[Trajectory]) -> list[str]:
+    first, last = series[0], series[-1]
+    models = f"The model is {last}."
+    if len(series) > 1:
+        when = f"before and after {config.change}" if config.change else "in that order"
+        models = (
+            f"This study compares {first} and {last}, {when}. The later one is probed and patched."
+        )
+    data = f"The {len(runs)} trajectories come from {Path(config.data or '').name}."
+    if not config.data:
+        data = (
+            f"The {len(runs)} trajectories are its own replies to built-in, model-written cases. "
+            "Each request comes with its tool present, absent, replaced by a distractor, or with "
+            "one required value withheld."
+        )
+    if any(run.meta.get("tools_in") == "user" for run in runs):
+        data += " Worked examples come before each request."
+    if any("token_ids" in run.messages[-1] for run in runs):
+        data += (
+            f" Replies were sampled at temperature {config.temperature}, with at most "
+            f"{config.max_new_tokens} tokens and seed {config.seed}."
+        )
+    return [models, data + " Labels that did not come with the data were set by rules."]
+
+
+def pick_examples(runs: Sequence[Trajectory], name: str) -> list[Trajectory]:
+    """The first trajectory of each kind, those with the label first."""
+    kinds: dict[str, Trajectory] = {}
+    for run in runs:
+        if run.labels.get(name) is not None:
+            kind = (run.labels[name], run.labels.get("outcome"), run.meta.get("condition"))
+            kinds.setdefault(repr(kind), run)
+    sides = (
+        [run for run in kinds.values() if bool(run.labels[name]) is side] for side in (True, False)
+    )
+    return [run for side in sides for run in side[: _EXAMPLES // 2]]
