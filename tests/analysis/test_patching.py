@@ -1,0 +1,178 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import interp
+from interp.analysis.contrast import UNMATCHED, contrasts
+from tests.tiny import tiny_network
+
+SOURCE = [5, 9, 33, 71, 12, 40, 41, 42]
+TARGET = [5, 9, 60, 18, 12, 40, 41, 42]
+
+
+def logprob(network, prompt, answer):
+    logits = network(torch.tensor([[*prompt, *answer]])).logits[0].log_softmax(-1)
+    return sum(logits[len(prompt) - 1 + at, token].item() for at, token in enumerate(answer))
+
+
+def metric(network, prompt, pair):
+    return logprob(network, prompt, pair.source_answer) - logprob(
+        network, prompt, pair.target_answer
+    )
+
+
+@torch.no_grad()
+def naive(network, module, pair, position, features=slice(None), of_input=False):
+    """One full pass for each answer, with a plain hook."""
+    seen = []
+
+    def values(args, output):
+        return args[0] if of_input else output[0] if isinstance(output, tuple) else output
+
+    def hooked(function):
+        if of_input:
+            return module.register_forward_pre_hook(lambda _, args: function(values(args, None)))
+        return module.register_forward_hook(lambda _, args, output: function(values(args, output)))
+
+    def put(hidden):
+        hidden[0, len(pair.target) + position, features] = seen[0][0, position, features]
+
+    with hooked(lambda hidden: seen.append(hidden.clone())):
+        network(torch.tensor([pair.source]))
+    with hooked(put):
+        return metric(network, pair.target, pair)
+
+
+def block(network, layer):
+    base = network.base_model
+    return (base.h if hasattr(base, "h") else base.layers)[layer]
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3", "gpt2"])
+@pytest.mark.parametrize("answers", [([7], [8]), ([7, 20, 3], [8, 21]), ([7, 20], [7, 21, 4])])
+def test_matches_a_naive_hook_with_one_pass_a_cell(family, answers):
+    network = tiny_network(family)
+    pair = interp.Pair(SOURCE, TARGET, *answers)
+    result = interp.patch(interp.load(network, token_budget=16), [pair])
+    with torch.no_grad():
+        source, target = (metric(network, prompt, pair) for prompt in (SOURCE, TARGET))
+    assert len(result.cells) == 3 * 8
+    for cell in result.cells.itertuples():
+        expected = naive(network, block(network, cell.layer), pair, cell.position)
+        assert cell.metric == pytest.approx(expected, abs=1e-4)
+        assert cell.recovery == pytest.approx((expected - target) / (source - target), abs=2e-3)
+
+
+@pytest.mark.parametrize(("site", "name"), [("attn_out", "self_attn"), ("mlp_out", "mlp")])
+@pytest.mark.parametrize("shares", [True, False])
+def test_sublayers_on_a_pair_of_unequal_length(tiny_model, site, name, shares):
+    pair = interp.Pair([5, 9, 1, 2, 3, *SOURCE[2:]], TARGET, [7, 4], [8])
+    model = replace(tiny_model, shares_prefixes=shares)
+    for cell in interp.patch(model, pair, site, slice(-4, None)).cells.itertuples():
+        module = getattr(block(model.network, cell.layer), name)
+        expected = naive(model.network, module, pair, cell.position)
+        assert cell.metric == pytest.approx(expected, abs=1e-4)
+
+
+def test_heads_match_a_naive_hook(tiny_model):
+    pair = interp.Pair(SOURCE, TARGET, [7], [8])
+    cells = interp.patch(tiny_model, pair, "z", -1, by_head=True).cells
+    assert len(cells) == 3 * 4
+    for cell in cells.itertuples():
+        module = block(tiny_model.network, cell.layer).self_attn.o_proj
+        features = slice(8 * cell.head, 8 * cell.head + 8)
+        expected = naive(tiny_model.network, module, pair, -1, features, of_input=True)
+        assert cell.metric == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_cells_whose_effect_is_known(tiny_model):
+    pair = interp.Pair(SOURCE, TARGET, [7], [8])
+    for each in (pair, pair.reversed()):
+        recovery = interp.patch(tiny_model, each).cells.set_index(["layer", "position"])["recovery"]
+        assert recovery[2, -1] == pytest.approx(1, abs=1e-4)
+        assert recovery[2, -2] == pytest.approx(0, abs=1e-4)
+        assert (recovery[:, -7] == 0).all()
+        assert abs(recovery[0, -6]) > 1e-2
+
+
+def test_a_self_patch_changes_nothing_and_has_no_recovery(tiny_model):
+    result = interp.patch(tiny_model, interp.Pair(SOURCE, SOURCE, [7], [8]))
+    assert np.ptp(result.cells["metric"]) == 0
+    assert result.cells["recovery"].isna().all()
+    assert "1 of 1 pairs have a gap under" in result.notes[0]
+
+
+def test_unmatched_positions_are_reported_and_not_patched(tiny_model):
+    pair = interp.Pair([5, 9, 33, 41, 42], [5, 9, 60, 18, 12, 41, 42], [7], [8])
+    result = interp.patch(tiny_model, pair, at="all")
+    assert result.unmatched["position"].tolist() == [-5, -4, -3]
+    assert sorted(set(result.cells["position"])) == [-7, -6, -2, -1]
+
+
+def reply(name, request, tools, text, hallucinated):
+    messages = [{"role": "user", "content": request}, {"role": "assistant", "content": text}]
+    tools = [interp.Tool(tool, "Does a job.") for tool in tools]
+    return interp.Trajectory(name, messages, tools, {"hallucinated": hallucinated})
+
+
+CALL = '<tool_call>[{"name": "find", "arguments": {}}]</tool_call>'
+RUNS = [
+    reply("a", "Find my book.", ["send"], "Sorry, I cannot.", False),
+    reply("b", "Find my book.", ["check_account"], CALL, True),
+    reply("same prompt", "Find my book.", ["check_account"], "No tool does that.", None),
+    reply("other request", "Find my pen.", [], CALL, True),
+]
+
+
+def test_pairs_join_variants_of_one_request(tiny_model):
+    (pair,) = interp.pairs(RUNS)
+    assert (pair.source.id, pair.target.id) == ("a", "b")
+    assert (pair.source_answer, pair.target_answer) == ("Sorry", "<tool_call>")
+    (short,) = interp.pairs(RUNS, model=tiny_model)
+    assert len(short.source_answer) == len(short.target_answer) == 1
+    with pytest.raises(interp.CannotAnalyse, match="no request has both"):
+        interp.pairs([RUNS[0], RUNS[3]])
+
+
+def test_trajectories_are_cut_at_prompt_end_and_aligned_by_span(tiny_model):
+    (contrast,) = contrasts(tiny_model, interp.pairs(RUNS))
+    source, target = contrast.source, contrast.target
+    assert tiny_model.tokenizer.decode(target.ids).endswith("assistant\n")
+    assert len(source.ids) != len(target.ids)
+    matched = contrast.matches != UNMATCHED
+    assert (source.ids[contrast.matches[matched]] == target.ids[matched]).all()
+    (query,) = target.locate(interp.Span("query"))
+    assert matched[query.start :].all() and not matched.all()
+
+    spans = ["tools", "query", "prompt_end"]
+    cells = interp.patch(tiny_model, interp.pairs(RUNS, model=tiny_model), at=spans).cells
+    assert cells["span"].unique().tolist() == spans
+    assert cells["recovery"].iloc[-1] == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("pair", "options", "message"),
+    [
+        (interp.Pair(SOURCE, TARGET, [7], [7]), {}, "same tokens"),
+        (interp.Pair(SOURCE, TARGET, [], [7]), {}, "empty"),
+        (interp.Pair(SOURCE, TARGET, [7], [8]), {"layers": [9]}, "unknown layer 9"),
+        (interp.Pair(SOURCE, TARGET, [7], [8]), {"at": "query"}, "no pair's target has"),
+        (interp.Pair(SOURCE, TARGET, [7], [8]), {"by_head": True}, 'site="z"'),
+    ],
+)
+def test_bad_input_names_its_cause(tiny_model, pair, options, message):
+    with pytest.raises(interp.InputError, match=message):
+        interp.patch(tiny_model, pair, **options)
+
+
+@pytest.mark.pretrained
+def test_smollm2_matches_a_naive_hook(smol):
+    texts = ("The capital of France is", "The capital of Italy is", " Paris", " Rome")
+    result = interp.patch(smol, interp.Pair(*texts), at=slice(-2, None), layers=[3, 27])
+    pair = interp.Pair(*(smol.tokenizer(text)["input_ids"] for text in texts))
+    for cell in result.cells.itertuples():
+        expected = naive(smol.network, block(smol.network, cell.layer), pair, cell.position)
+        assert cell.metric == pytest.approx(expected, abs=1e-3)
+    assert result.cells["recovery"].iloc[0] > 0.9  # the country, read early
