@@ -16,6 +16,7 @@ from interp.files import PathLike
 from interp.journal import Shard, read_manifest, shard_paths
 
 KIND = "activations"
+CURRENT = "current"
 
 ROW_COLUMNS = ("position", "token_id", "occurrence", "parameter", "length", "confidence")
 """A record lists these, and `chars`, for its rows at each position."""
@@ -28,8 +29,14 @@ def array_name(at: str, site: str, layer: int) -> str:
 
 
 def open_activations(folder: PathLike) -> Activations:
-    """Open a store that `interp.capture(..., out=folder)` wrote. Arrays stay on disk."""
-    return Activations.over(Store(Path(folder)))
+    """Open a store that `interp.capture(..., out=folder)` wrote. Arrays stay on disk.
+
+    A study's `activations` folder opens as the store of its latest run.
+    """
+    path = Path(folder)
+    if (pointer := path / CURRENT).is_file():
+        path /= Path(pointer.read_text(encoding="utf-8").strip()).name
+    return Activations.over(Store(path))
 
 
 class Store:

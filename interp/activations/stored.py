@@ -8,7 +8,7 @@ from typing import Any
 
 from interp import __version__
 from interp.activations.capture import capture
-from interp.activations.store import open_activations
+from interp.activations.store import CURRENT, open_activations
 from interp.activations.view import Activations
 from interp.chat.record import Trajectory
 from interp.errors import InputError
@@ -47,4 +47,4 @@ def stored_capture(
 
 def point_at(store: Path) -> None:
     """Make `open_activations` on the parent folder open this store."""
-    write_text(store.parent / "current", store.name)
+    write_text(store.parent / CURRENT, store.name)

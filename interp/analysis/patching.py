@@ -102,9 +102,7 @@ def patch(
     if not used.all():
         notes.append(f"{(~used).sum()} of {len(used)} pairs have a gap under {min_gap}: left out.")
     if (backwards := (used & (gaps < 0)).sum()) > 0:
-        notes.append(
-            f"In {backwards} pairs the target prefers the source's answer more than the source does."
-        )
+        notes.append(f"In {backwards} pairs the gap is negative: the source leans the other way.")
     if len(unmatched):
         notes.append(
             f"{len(unmatched)} target tokens in {unmatched['pair'].nunique()} pairs have no "

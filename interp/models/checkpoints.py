@@ -84,6 +84,7 @@ def lineage(base: Any, checkpoints: Any, **options: Any) -> list[Checkpoint]:
     If all have one vocabulary, they get one tokenizer, the first with a chat template, so that
     each reads the very same tokens.
     """
+    named: list[tuple[str | None, Any]]
     if isinstance(checkpoints, Mapping):
         named = [(str(name), source) for name, source in checkpoints.items()]
     else:
