@@ -14,6 +14,7 @@ from transformers.cache_utils import Cache, DynamicLayer
 
 from interp.models.jobs import Job, Piece, Plan, run_pass
 from interp.models.model import Model
+from interp.models.tree_attention import skipping_branches
 
 NO_SLOTS = np.empty(0, dtype=np.int64)
 
@@ -110,15 +111,16 @@ class PrefixTree:
         positions = np.concatenate([np.arange(piece.start, piece.end) for _, piece in placed])
         self._positions = np.concatenate([self._positions, positions])
         self._pending, self.pending_tokens = [], 0
-        run_pass(
-            self._model,
-            self._plan,
-            np.concatenate([piece.ids for _, piece in placed])[None],
-            placed,
-            attention_mask=self._masks(visible, positions),
-            position_ids=torch.as_tensor(positions, device=self._model.device)[None],
-            past_key_values=self._cache,
-        )
+        with skipping_branches(self._model, visible):
+            run_pass(
+                self._model,
+                self._plan,
+                np.concatenate([piece.ids for _, piece in placed])[None],
+                placed,
+                attention_mask=self._masks(visible, positions),
+                position_ids=torch.as_tensor(positions, device=self._model.device)[None],
+                past_key_values=self._cache,
+            )
 
     def keep(self, paths: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Free every slot that is on none of `paths`, and return them renumbered."""
