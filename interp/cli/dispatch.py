@@ -19,6 +19,8 @@ class Command(NamedTuple):
     help: str
     config: str
     run: str
+    bare: str | None = None
+    """The flag that a first word with no flag stands for."""
 
 
 COMMANDS = {
@@ -26,6 +28,45 @@ COMMANDS = {
         "the main job: from a model to a report with figures",
         "interp.study.config:StudyConfig",
         "interp.study.pipeline:run",
+    ),
+    "generate": Command(
+        "add a model's replies to trajectories",
+        "interp.study.commands:GenerateConfig",
+        "interp.study.steps:generate",
+    ),
+    "label": Command(
+        "label replies by rules", "interp.study.commands:LabelConfig", "interp.study.steps:label"
+    ),
+    "capture": Command(
+        "read activations into a store",
+        "interp.study.commands:CaptureConfig",
+        "interp.study.steps:capture",
+    ),
+    "probe": Command(
+        "find the layers at which a label can be read",
+        "interp.study.commands:ProbeConfig",
+        "interp.study.steps:probe",
+    ),
+    "cka": Command(
+        "find the layers that changed between checkpoints",
+        "interp.study.commands:CKAConfig",
+        "interp.study.steps:cka",
+    ),
+    "divergence": Command(
+        "find where two kinds of trajectory part",
+        "interp.study.commands:DivergenceConfig",
+        "interp.study.steps:divergence",
+    ),
+    "patch": Command(
+        "find the activations that cause a reply",
+        "interp.study.commands:PatchConfig",
+        "interp.study.steps:patch",
+    ),
+    "figures": Command(
+        "redraw the saved charts in a folder",
+        "interp.study.commands:FiguresConfig",
+        "interp.study.steps:figures",
+        bare="--data",
     ),
 }
 
@@ -44,12 +85,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     from interp.cli.arguments import parse
 
-    words = words[len(name.split()) :]
+    command, flags = COMMANDS[name], [w for w in words[len(name.split()) :] if w != "--json"]
     try:
-        config = parse(name, _find(COMMANDS[name].config), [w for w in words if w != "--json"])
+        config = parse(name, _find(command.config), flags, command.bare)
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            summary = _find(COMMANDS[name].run)(config)
+            summary = _find(command.run)(config)
+    except SystemExit as stop:  # The parser has printed its help, or its one message.
+        return BAD_INPUT if stop.code else DONE
     except InputError as error:
         return _fail(str(error))
     except OSError as error:

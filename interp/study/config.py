@@ -20,7 +20,17 @@ _MINIMUMS = {"limit": 1, "samples": 1, "max_new_tokens": 1, "temperature": 0, "s
 
 
 @dataclass(frozen=True, kw_only=True)
-class LoadOptions:
+class Settings:
+    """Checks the numbers that mean the same in every command."""
+
+    def __post_init__(self) -> None:
+        for name, least in _MINIMUMS.items():
+            if (value := getattr(self, name, None)) is not None and not value >= least:
+                raise InputError(f"{name} must be at least {least}, not {value}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadOptions(Settings):
     device: str = "auto"
     """auto finds CUDA or MPS."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
@@ -34,11 +44,6 @@ class LoadOptions:
 
     def load_options(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(LoadOptions)}
-
-    def __post_init__(self) -> None:
-        for name, least in _MINIMUMS.items():
-            if (value := getattr(self, name, None)) is not None and not value >= least:
-                raise InputError(f"{name} must be at least {least}, not {value}")
 
 
 @dataclass(frozen=True, kw_only=True)

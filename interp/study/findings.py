@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from interp.activations.view import Activations
+from interp.analysis.cka_sweep import CKASweepResult
 from interp.analysis.divergence import divergence
 from interp.analysis.pairing import Pair
 from interp.analysis.patching import patch
@@ -77,6 +78,7 @@ def probe_finding(
 ) -> Finding:
     if not kinds:
         raise CannotAnalyse("no kind of probe was asked for")
+    _need_rows(acts)
     group = group or _default_group(acts)
     results = {kind: probe(acts, label, group, site, probe=kind, seed=seed) for kind in kinds}
     metrics = {}
@@ -98,10 +100,23 @@ def probe_finding(
     return finding_of("probe", first, metrics, **shared)
 
 
+def cka_finding(result: CKASweepResult, change: str | None) -> Finding:
+    """The metrics are those of the last checkpoint."""
+    last = list(result.results)[-1][0]
+    rows = result.table[result.table["checkpoint"] == last].dropna(subset="cka")
+    metrics = {}
+    for name, each in rows.groupby("inputs"):
+        row, n = each.loc[each["cka"].idxmin()], result.results[last, str(name)].n
+        metrics[f"cka_lowest_{name}".lower()] = metric(row["cka"], row["low"], row["high"], n)
+    opening = f"Before and after {change}. " if change else ""
+    return finding_of("cka", result, metrics, finding=opening + result.finding)
+
+
 def divergence_finding(
     acts: Activations, label: str, group: str | None, site: str, seed: int
 ) -> Finding:
     """Within each condition where possible, since a condition is a fact of the input."""
+    _need_rows(acts)
     group, notes = group or _default_group(acts), []
     result = None
     if "condition" in acts.meta and label != "condition":
@@ -139,6 +154,11 @@ def patch_finding(
     return finding_of(
         "patch", forward, metrics, **_side_by_side(results, "direction"), finding=finding
     )
+
+
+def _need_rows(acts: Activations) -> None:
+    if not len(acts):
+        raise CannotAnalyse(f"no trajectory has the position {acts.position!r}")
 
 
 def _default_group(acts: Activations) -> str | None:

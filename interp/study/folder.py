@@ -5,16 +5,17 @@ import json
 import math
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from interp import __version__
-from interp.chat import write
+from interp.chat import read, write
 from interp.chat.record import Trajectory
-from interp.errors import CannotAnalyse
+from interp.errors import CannotAnalyse, InputError
 from interp.files import fingerprint, write_json, write_text
 from interp.plots import load_chart, save_chart, save_figure
 from interp.plots.report import Section, write_report
@@ -36,6 +37,24 @@ def metric(value: Any, low: Any = None, high: Any = None, n: int | None = None) 
     """An entry of `summary.json`, with null for whatever is undefined."""
     numbers = {"value": value, "low": low, "high": high, "n": n}
     return {k: None if v is None or math.isnan(v) else v for k, v in numbers.items()}
+
+
+def summary_of(
+    metrics: Mapping[str, Any], findings: Mapping[str, str], skipped: Mapping[str, str] = {}
+) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "interp_version": __version__,
+        "metrics": dict(metrics),
+        "findings": dict(findings),
+        "skipped": dict(skipped),
+    }
+
+
+def read_data(path: str, limit: int | None) -> list[Trajectory]:
+    if not (runs := read(path)):
+        raise InputError(f"{path} holds no trajectories")
+    return runs[:limit]
 
 
 def step(out: Path, name: str, title: str, inputs: Any, compute: Callable[[], Finding]) -> Finding:
@@ -71,14 +90,11 @@ def publish(
     extra: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Write the report, the summary, tables and figures, and return the summary."""
-    summary = {
-        "format_version": FORMAT_VERSION,
-        "interp_version": __version__,
-        "metrics": {name: value for finding in findings for name, value in finding.metrics.items()},
-        "findings": {f.name: f.section.finding for f in findings if not f.section.skipped},
-        "skipped": {f.name: f.section.skipped for f in findings if f.section.skipped},
-        **(extra or {}),
-    }
+    summary = summary_of(
+        {name: value for finding in findings for name, value in finding.metrics.items()},
+        {f.name: f.section.finding for f in findings if not f.section.skipped},
+        {f.name: f.section.skipped for f in findings if f.section.skipped},
+    ) | (extra or {})
     with _replacing(out) as staging:
         for finding in findings:
             if chart := finding.section.chart:
@@ -103,7 +119,7 @@ def publish(
 
 @contextmanager
 def _replacing(out: Path) -> Iterator[Path]:
-    """Yield a folder to fill. Its files then move into `out`, and what they replace to `previous/`."""
+    """Yield a folder to fill. Its files move into `out`, and what they replace to `previous/`."""
     listing = out / "steps" / "published.json"
     listing.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=listing.parent, prefix=".staging-") as name:
@@ -115,17 +131,33 @@ def _replacing(out: Path) -> Iterator[Path]:
             old = {Path(name) for name in json.loads(listing.read_bytes())}
         old = {path for path in old if not path.is_absolute() and ".." not in path.parts}
         write_json(listing, sorted(path.as_posix() for path in new | old))
-
-        archive = None
-        for path in sorted(new | old):
-            there = out / path
-            same = path in new and there.is_file() and filecmp.cmp(staging / path, there, False)
-            if there.exists() and not same:
-                archive = archive or _new_archive(out)
-                _move(there, archive / path)
-            if path in new:
-                _move(staging / path, there)
+        _swap(staging, out, new, old)
         write_json(listing, sorted(path.as_posix() for path in new))
+
+
+def put_files(out: Path, writers: Mapping[str, Callable[[Path], Any]]) -> None:
+    """Write these files into `out`, all or none. What they replace moves to `previous/`."""
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out, prefix=".staging-") as staging:
+        for name, writer in writers.items():
+            writer(Path(staging, name))
+        archive = _swap(Path(staging), out, set(map(Path, writers)), set())
+    if archive:
+        warnings.warn(f"the files that were replaced are now in {archive}", stacklevel=2)
+
+
+def _swap(staging: Path, out: Path, new: set[Path], old: set[Path]) -> Path | None:
+    """Move `new` into `out`, and return the archive, if anything had to make way."""
+    archive = None
+    for path in sorted(new | old):
+        there = out / path
+        same = path in new and there.is_file() and filecmp.cmp(staging / path, there, False)
+        if there.exists() and not same:
+            archive = archive or _new_archive(out)
+            _move(there, archive / path)
+        if path in new:
+            _move(staging / path, there)
+    return archive
 
 
 def _new_archive(out: Path) -> Path:

@@ -20,8 +20,9 @@ from interp.journal import locked
 from interp.models.checkpoints import Checkpoint, lineage
 from interp.models.generation import generate
 from interp.study import findings
+from interp.study.commands import GenerateConfig
 from interp.study.config import StudyConfig, with_demo
-from interp.study.folder import Finding, metric, publish, step
+from interp.study.folder import Finding, publish, read_data, step
 
 _BUILT_IN_CASES = 640
 _EXAMPLES = 8
@@ -30,7 +31,7 @@ _EXAMPLES = 8
 def run(config: StudyConfig) -> dict[str, Any]:
     if config.model is None:
         config = with_demo(config)
-    given = read(config.data)[: config.limit] if config.data else None
+    given = read_data(config.data, config.limit) if config.data else None
     if given is not None:
         _check_columns(config, label(given, overwrite=False))
     series = lineage(config.model, config.after, **config.load_options())
@@ -70,7 +71,7 @@ def run(config: StudyConfig) -> dict[str, Any]:
 
 
 def _say(text: str) -> None:
-    print(f"study: {text}", file=sys.stderr)
+    print(f"interp: {text}", file=sys.stderr)
 
 
 def _step(out: Path, name: str, inputs: Any, compute: Callable[[], Finding]) -> Finding:
@@ -92,18 +93,28 @@ def _replies(
     config: StudyConfig, checkpoint: Checkpoint, prompts: list[Trajectory], out: Path
 ) -> list[Trajectory]:
     """Labelled trajectories. Labels that came with the data are kept."""
+    return label(generated(config, checkpoint, prompts, out / "steps"), overwrite=False)
+
+
+def generated(
+    config: StudyConfig | GenerateConfig,
+    checkpoint: Checkpoint,
+    prompts: list[Trajectory],
+    folder: Path,
+) -> list[Trajectory]:
+    """The prompts, each with a reply. `folder` keeps the work, finished or not."""
     if not all(prompt.answered for prompt in prompts):
         settings = (config.samples, config.temperature, config.max_new_tokens, config.seed)
         key = fingerprint(
             __version__, checkpoint.fingerprint, inputs_fingerprint(prompts), settings
         )
-        finished = out / "steps" / f"generate-{key}.jsonl"
+        finished = folder / f"generate-{key}.jsonl"
         if not finished.exists():
             _say(f"generate with {checkpoint.name}")
             runs = generate(checkpoint.model, prompts, *settings, out=finished.with_suffix(""))
             write(runs, finished)
         prompts = read(finished)
-    return label(prompts, overwrite=False)
+    return prompts
 
 
 def _inside(
@@ -149,13 +160,7 @@ def _drift(
 
     def compute() -> Finding:
         result = sweep_checkpoints(series, sets, out / "steps" / "cka", **settings)
-        rows = result.table[result.table["checkpoint"] == series[-1].name].dropna(subset="cka")
-        metrics = {}
-        for name, each in rows.groupby("inputs"):
-            row, n = each.loc[each["cka"].idxmin()], result.results[series[-1].name, name].n
-            metrics[f"cka_lowest_{name}"] = metric(row["cka"], row["low"], row["high"], n)
-        opening = f"Before and after {config.change}. " if config.change else ""
-        return findings.finding_of("cka", result, metrics, finding=opening + result.finding)
+        return findings.cka_finding(result, config.change)
 
     models = [(checkpoint.name, checkpoint.fingerprint) for checkpoint in series]
     data = [inputs_fingerprint(each) for each in sets.values()]

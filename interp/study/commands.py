@@ -1,0 +1,170 @@
+"""Settings for running a study's steps alone. No heavy imports, so that help is quick."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from interp.errors import InputError
+from interp.models.names import as_position
+from interp.study.config import LoadOptions, Settings, StudyConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OneModel(LoadOptions):
+    model: str
+    """A hub id, or a folder with a model or an adapter."""
+    limit: int | None = None
+    """Use only the first this many trajectories."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerateConfig(_OneModel):
+    """Add the model's reply to each trajectory that has none. A stopped run resumes."""
+
+    out: str
+    """A .jsonl file. A different file of that name moves to previous/, beside it."""
+    data: str | None = None
+    """Your own trajectories."""
+    cases: Literal["abstention", "grounding", "maths"] | None = None
+    """Built-in cases, in place of data."""
+    few_shot: bool | None = None
+    """Put worked examples first. By default: built-in tool cases, if the template ignores tools."""
+    samples: int = StudyConfig.samples
+    """Replies for each prompt."""
+    temperature: float = StudyConfig.temperature
+    max_new_tokens: int = StudyConfig.max_new_tokens
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.data is None) == (self.cases is None):
+            raise InputError("give either data or cases")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelConfig(Settings):
+    """Label each trajectory's last reply by rules."""
+
+    data: str
+    """Trajectories with replies."""
+    out: str
+    """A .jsonl file. A different file of that name moves to previous/, beside it."""
+    limit: int | None = None
+    """Use only the first this many trajectories."""
+    overwrite: bool = False
+    """Replace labels that came with the data."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaptureConfig(_OneModel):
+    """Read activations into a store on disk."""
+
+    data: str
+    """Trajectories. Label them first, since the store keeps their labels."""
+    out: str
+    """The store's own folder. The same command resumes it; a different one is refused."""
+    site: tuple[str, ...] = (StudyConfig.site,)
+    """One or more."""
+    layers: tuple[int, ...] | None = None
+    """By default all."""
+    at: tuple[str, ...] = (StudyConfig.at,)
+    """One or more of: prompt_end, last, all, an index, a slice, or a span such as query:mean."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.site or not self.at:
+            raise InputError("site and at each need at least one value")
+        for at in self.at:
+            as_position(at)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DivergenceConfig(Settings):
+    """Measure, layer by layer, how far apart the two classes of a label lie."""
+
+    data: str
+    """A store from `interp capture`, or a study's activations folder."""
+    out: str
+    """The folder for the report, table and figure."""
+    label: str = StudyConfig.label
+    """The label to explain."""
+    group: str | None = None
+    """Rows that share this column stay in one fold. By default the tool, or else the example."""
+    site: str = StudyConfig.site
+    at: str | None = None
+    """One of the captured positions; by default the first."""
+    seed: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeConfig(DivergenceConfig):
+    """Find the layers at which a label can be read."""
+
+    probes: tuple[Literal["linear", "mlp"], ...] = StudyConfig.probes
+
+
+@dataclass(frozen=True, kw_only=True)
+class CKAConfig(_OneModel):
+    """Find the layers that changed between checkpoints. A stopped run resumes."""
+
+    after: tuple[str, ...]
+    """Later checkpoints, or a trainer's folder of them."""
+    out: str
+    """The folder for the report, table and figure."""
+    change: str | None = None
+    """What happened between the checkpoints, such as "reasoning RL", for the report."""
+    data: tuple[str, ...] = ()
+    """Files of trajectories, each an input set. By default, built-in tool and maths cases."""
+    limit: int | None = None
+    """Use only the first this many of each set. Of the built-in cases, 160 by default."""
+    group: str | None = None
+    """Rows that share this column count as one. By default the request, or else the example."""
+    site: str = StudyConfig.site
+    layers: tuple[int, ...] | None = None
+    """By default all."""
+    at: str = StudyConfig.at
+    """Where activations are read: prompt_end, last, an index, or a span such as query:mean."""
+    seed: int = 0
+    """Picks the built-in cases."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        as_position(self.at)
+        if not self.after:
+            raise InputError("after needs at least one checkpoint")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatchConfig(_OneModel):
+    """Patch activations between matched grounded and hallucinating trajectories, both ways."""
+
+    data: str
+    """Labelled trajectories."""
+    out: str
+    """The folder for the report, table and figure."""
+    label: str = StudyConfig.label
+    """The label that tells the two sides of a pair apart."""
+    site: str = StudyConfig.site
+    layers: tuple[int, ...] | None = None
+    """By default all."""
+    pairs: int = StudyConfig.pairs
+    """The most matched pairs to patch."""
+    patch_at: str = StudyConfig.patch_at
+    """The tokens to patch, as a slice."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        as_position(self.patch_at)
+        if self.pairs < 1:
+            raise InputError(f"pairs must be at least 1, not {self.pairs}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FiguresConfig(Settings):
+    """Redraw every saved chart in a folder, as PDF and PNG. No model is needed."""
+
+    data: str
+    """A study's folder, or any folder with *.chart.json files. May also be given first, bare."""
+    out: str | None = None
+    """By default the same folder. A different figure of the same name moves to previous/."""
+    width: Literal["column", "page"] = "column"
+    """3.25 or 6.75 inches."""

@@ -1,0 +1,162 @@
+"""A study's steps, each run alone. Each returns its summary.
+
+Whatever needs torch is imported inside its function, so labelling and redrawing load none.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import interp
+from interp.chat.prompts import with_examples
+from interp.chat.record import Trajectory
+from interp.errors import CannotAnalyse, InputError
+from interp.journal import locked
+from interp.plots import load_chart, save_figure
+from interp.study import commands
+from interp.study.config import StudyConfig
+from interp.study.folder import Finding, metric, publish, put_files, read_data, summary_of
+
+_CHART = ".chart.json"
+_NOT_RESULTS = ("steps", "previous")
+
+
+def generate(config: commands.GenerateConfig) -> dict[str, Any]:
+    from interp.models.checkpoints import lineage
+    from interp.study.pipeline import generated
+
+    out = _trajectory_file(config.out)
+    if config.cases:
+        prompts = interp.cases(config.cases, limit=config.limit, seed=config.seed)
+    else:
+        prompts = read_data(config.data or "", config.limit)
+    [checkpoint] = lineage(config.model, [], **config.load_options())
+    few_shot = config.few_shot
+    if few_shot is None:
+        few_shot = config.cases not in (None, "maths") and not checkpoint.chat.shows_tools
+    if few_shot:
+        prompts = [with_examples(prompt) for prompt in prompts]
+    runs = generated(config, checkpoint, prompts, out.with_name(f"{out.name}.steps"))
+    put_files(out.parent, {out.name: partial(interp.write, runs)})
+    new = len(runs) - sum(prompt.answered for prompt in prompts)
+    return summary_of(
+        {"generated": metric(new, n=len(runs))},
+        {"generate": f"{checkpoint.name} wrote the replies of {new} of {len(runs)} trajectories."},
+    )
+
+
+def label(config: commands.LabelConfig) -> dict[str, Any]:
+    from interp.analysis.rates import METRICS, overall, rates
+
+    out = _trajectory_file(config.out)
+    runs = interp.label(read_data(config.data, config.limit), overwrite=config.overwrite)
+    if not any(run.answered for run in runs):
+        raise InputError(f"no trajectory in {config.data} has a reply; run `interp generate` first")
+    put_files(out.parent, {out.name: partial(interp.write, runs)})
+    try:
+        result = rates({"": runs})
+    except CannotAnalyse as reason:
+        return summary_of({}, {}, {"rates": str(reason)})
+    metrics = {name: overall(result.table, name).as_dict() for name in METRICS}
+    return summary_of(metrics, {"rates": result.finding})
+
+
+def capture(config: commands.CaptureConfig) -> dict[str, Any]:
+    runs = read_data(config.data, config.limit)
+    model = interp.load(config.model, **config.load_options())
+    acts = interp.capture(model, runs, config.site, config.layers, config.at, config.out)
+    rows = {at: len(acts.at(at)) for at in acts.positions}
+    counts = ", ".join(f"{count} rows at {at}" for at, count in rows.items())
+    return summary_of(
+        {"rows": metric(sum(rows.values()), n=len(runs))},
+        {"capture": f"From {len(runs)} trajectories, the store holds {counts}."},
+    )
+
+
+def probe(config: commands.ProbeConfig) -> dict[str, Any]:
+    from interp.study.findings import probe_finding
+
+    settings = (config.label, config.group, config.site, config.probes, config.seed)
+    acts = _stored(config)
+    return _report(config, "Probes by layer", lambda _: probe_finding(acts, *settings))
+
+
+def divergence(config: commands.DivergenceConfig) -> dict[str, Any]:
+    from interp.study.findings import divergence_finding
+
+    settings = (config.label, config.group, config.site, config.seed)
+    acts = _stored(config)
+    return _report(config, "Divergence by layer", lambda _: divergence_finding(acts, *settings))
+
+
+def cka(config: commands.CKAConfig) -> dict[str, Any]:
+    from interp.bench.matched import matched_variants
+    from interp.study.findings import cka_finding
+
+    sets: dict[str, list[Trajectory]] = {}
+    for file in config.data:
+        if (name := Path(file).stem) in sets:
+            raise InputError(f"two data files are named {name!r}; rename one, as it names its set")
+        sets[name] = read_data(file, config.limit)
+    if not sets:
+        tools = matched_variants(seed=config.seed)[: config.limit or StudyConfig.cka_examples]
+        sets = {"tool": tools, "maths": interp.cases("maths", limit=len(tools), seed=config.seed)}
+    settings = {"site": config.site, "at": config.at, "layers": config.layers}
+    settings |= {"groups": config.group, **config.load_options()}
+
+    def compute(out: Path) -> Finding:
+        stores = out / "steps" / "cka"
+        result = interp.cka_sweep(config.model, config.after, sets, stores, **settings)
+        return cka_finding(result, config.change)
+
+    return _report(config, "CKA between checkpoints", compute)
+
+
+def patch(config: commands.PatchConfig) -> dict[str, Any]:
+    from interp.study.findings import patch_finding
+
+    runs = read_data(config.data, config.limit)
+    model = interp.load(config.model, **config.load_options())
+    pairs = interp.pairs(runs, label=config.label, limit=config.pairs, model=model)
+    settings = (config.site, config.patch_at, config.layers)
+    return _report(config, "Activation patching", lambda _: patch_finding(model, pairs, *settings))
+
+
+def figures(config: commands.FiguresConfig) -> dict[str, Any]:
+    folder = Path(config.data)
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder")
+    writers = {}
+    for manifest in sorted(folder.rglob(f"*{_CHART}")):
+        place = manifest.parent.relative_to(folder)
+        if any(part in _NOT_RESULTS or part.startswith(".") for part in place.parts):
+            continue
+        name = manifest.name.removesuffix(_CHART)
+        chart = load_chart(manifest.with_name(f"{name}.csv"))
+        place = place.with_name("figures") if place.name == "tables" else place
+        for suffix in ("pdf", "png"):
+            draw = partial(save_figure, chart, width=config.width, table=False)
+            writers[str(place / f"{name}.{suffix}")] = draw
+    if not writers:
+        raise InputError(f"{folder} holds no saved chart (*{_CHART})")
+    put_files(Path(config.out or folder), writers)
+    return summary_of(
+        {"figures": metric(len(writers) // 2)}, {"figures": f"Drew {', '.join(writers)}."}
+    )
+
+
+def _trajectory_file(out: str) -> Path:
+    if (path := Path(out)).suffix != ".jsonl" or path.is_dir():
+        raise InputError(f"out must name a file that ends in .jsonl, not {out}")
+    return path
+
+
+def _stored(config: commands.DivergenceConfig) -> Any:
+    acts = interp.open_activations(config.data)
+    return acts if config.at is None else acts.at(config.at)
+
+
+def _report(config: Any, title: str, compute: Callable[[Path], Finding]) -> dict[str, Any]:
+    with locked(config.out) as out:
+        return publish(out, config, [compute(out)], title=title)
