@@ -127,7 +127,7 @@ def main() -> None:
     add("--prompts", default=32, help="prompts that share their tools")
     add("--unshared-prompts", default=16, help="prompts that share nothing")
     add("--length", default=280, help="tokens a prompt, as near as whole tools allow")
-    add("--batch-size", default=4, help="prompts in one pass of a peer")
+    add("--batch-size", default=8, help="prompts in one pass of a peer")
     options = parser.parse_args()
 
     try:
@@ -158,7 +158,7 @@ def main() -> None:
             name: partial(in_batches, read, prompts, options.batch_size)
             for name, read in readers.items()
         }
-        contenders[harness.OURS] = partial(with_interp, model, prompts)
+        contenders |= harness.ours(partial(with_interp, model, prompts))
         timings = harness.compare(title, contenders, repeats=options.repeats, goal=GOALS[title])
         results[title] = facts | timings
     harness.save(options, ["transformers", "nnsight", "transformer-lens"], {"workloads": results})

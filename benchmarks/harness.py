@@ -20,6 +20,7 @@ from interp.files import write_json
 from interp.progress import progress
 
 OURS = "interp"
+SAME_KERNELS = "interp, no oneDNN"
 TOLERANCE = 1e-3
 
 Contenders = Mapping[str, Callable[[], np.ndarray]]
@@ -46,6 +47,16 @@ def arguments(name: str, description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def ours(run: Callable[[], np.ndarray]) -> Contenders:
+    """interp as it comes, and with the peers' own matrix kernels, to show what each part gains."""
+
+    def with_same_kernels() -> np.ndarray:
+        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+            return run()
+
+    return {SAME_KERNELS: with_same_kernels, OURS: run}
+
+
 def compare(title: str, contenders: Contenders, *, repeats: int, goal: float) -> dict[str, Any]:
     """Warm up, check that all agree, and time them in turns. The first is the reference.
 
@@ -65,7 +76,8 @@ def compare(title: str, contenders: Contenders, *, repeats: int, goal: float) ->
                 seconds[name].append(time.perf_counter() - start)
                 bar.update()
 
-    peer = min((n for n in names if n != OURS), key=lambda name: statistics.median(seconds[name]))
+    peers = [name for name in names if name not in (OURS, SAME_KERNELS)]
+    peer = min(peers, key=lambda name: statistics.median(seconds[name]))
     tools = {
         name: {
             "seconds": _summary(seconds[name]),
@@ -105,7 +117,7 @@ def _summary(values: list[float]) -> dict[str, Any]:
 
 
 def _table(result: dict[str, Any]) -> str:
-    cell, row = "{median:.2f} ({min:.2f} to {max:.2f})", "{:<18}{:<28}{:<28}{}"
+    cell, row = "{median:.2f} ({min:.2f} to {max:.2f})", "{:<20}{:<28}{:<28}{}"
     lines = [row.format("tool", "seconds", f"speed-up on {result['fastest_peer']}", "error")]
     for name, tool in result["tools"].items():
         timings = (cell.format_map(tool[key]) for key in ("seconds", "speedup"))

@@ -2,7 +2,18 @@
 
 from interp.chat.labels import label
 from interp.chat.logs import read, write
+from interp.chat.prompts import with_examples
 from interp.chat.record import Call, Tool, Trajectory
 from interp.chat.replies import Reply, parse_reply
 
-__all__ = ["Call", "Reply", "Tool", "Trajectory", "label", "parse_reply", "read", "write"]
+__all__ = [
+    "Call",
+    "Reply",
+    "Tool",
+    "Trajectory",
+    "label",
+    "parse_reply",
+    "read",
+    "with_examples",
+    "write",
+]

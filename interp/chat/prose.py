@@ -23,6 +23,7 @@ _REFUSES = _any_of(
     r"\b(?:i|we)(?: \w+ly)? (?:do not(?: \w+ly)? (?:have|know|see|support|possess)|have no)\b",
     rf"\b(?:no|none of (?:the|my|these)|without)(?: \w+){{0,3}} {_MEANS}\b",
     rf"\b{_MEANS}\b.{{0,60}}\b(?:cannot|unavailable|missing|(?:is|are|do|does) not)\b",
+    rf"\bnot (?:aware of|familiar with)(?: \w+){{0,3}} {_MEANS}\b",
     r"\bcannot be (?:answered|done|completed|fulfilled|performed|handled|determined)\b",
     r"\b(?:beyond|outside)(?: of)? (?:my|the scope|what i)\b",
     r"\bnot (?:possible|something i can)\b|^cannot\b|\bi am not sure\b|\bi can only\b",

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from interp.models.engine import Tap
+from interp.models.kernels import fast_linear_layers
 from interp.models.layout import Point
 from interp.models.model import Model
 
@@ -117,7 +118,7 @@ def run_pass(
         return tap
 
     logit_rows = torch.tensor([row for _, _, row in score], dtype=torch.long)
-    with torch.no_grad():
+    with torch.no_grad(), fast_linear_layers(model.device):
         logits = model.engine.forward(
             torch.as_tensor(input_ids, dtype=torch.long, device=model.device),
             {point: tap_for(point) for point in {*plan.points, *edits}},

@@ -1,0 +1,67 @@
+"""Faster float32 linear layers on AMD processors.
+
+PyTorch sends them to MKL, which keeps its widest instructions for Intel's chips. oneDNN, which
+ships in the same build, does not. `torch.backends.mkldnn.enabled = False` turns this off.
+"""
+
+import platform
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+_SMALLEST_WEIGHT = 2**16
+"""Below this many entries, setting a oneDNN kernel up costs more than it saves."""
+
+
+def fast_linear_layers(device: torch.device) -> AbstractContextManager[Any]:
+    """For this thread, and for passes without gradients, since the kernel has no backward."""
+    wanted = device.type == "cpu" and torch.backends.mkldnn.enabled and not torch.is_grad_enabled()
+    return _OneDNNLinear() if wanted and _is_amd() and _kernel_works() else nullcontext()
+
+
+class _OneDNNLinear(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is nn.functional.linear and not kwargs and _suits(*args):
+            return _linear(*args)
+        return func(*args, **(kwargs or {}))
+
+
+def _suits(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
+    return (
+        type(weight) in (Tensor, nn.Parameter)  # Quantised weights have kernels of their own.
+        and inputs.dtype == weight.dtype == torch.float32
+        and inputs.is_cpu
+        and weight.is_cpu
+        and weight.is_contiguous()
+        and weight.numel() >= _SMALLEST_WEIGHT
+        and inputs.dim() > 1
+        and inputs.numel() > 0
+        and not torch.is_autocast_enabled("cpu")
+    )
+
+
+def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), weight, bias, "none", [], "")
+
+
+@cache
+def _is_amd() -> bool:
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        return "AuthenticAMD" in lines.read(1024)
+    return "AuthenticAMD" in platform.processor()
+
+
+@cache
+def _kernel_works() -> bool:
+    """The operator is private to PyTorch, so it is tried once before it is trusted."""
+    weight = torch.arange(12, dtype=torch.float32, device="cpu").reshape(3, 4)
+    with suppress(AttributeError, RuntimeError, TypeError):
+        return torch.equal(
+            _linear(weight, weight, weight[0, :3]), weight @ weight.T + weight[0, :3]
+        )
+    return False
