@@ -123,7 +123,7 @@ def answer_tokens(model: Model, prompt: Rendered, answer: Any, name: str) -> np.
     if isinstance(answer, str):
         ids, _ = continuation(model.chat, prompt.text[: prompt.chars(len(prompt.ids))], answer)
     else:
-        ids = render(model.chat, [answer] if np.isscalar(answer) else answer, name).ids
+        ids = render(model.chat, np.atleast_1d(answer).tolist(), name).ids
     model.check_tokens(ids, name)
     return ids
 

@@ -78,7 +78,7 @@ def patch(
             ends[chunk, 0] = _read_sources(model, list(sources.values()))
             # In the shared prefix the two runs are the same, so there is nothing to compute.
             live = [c for n in chunk for c in cells[n] if c.positions.max() >= found[n].shared]
-            runs = [(found[n], []) for n in chunk]
+            runs: list[tuple[Contrast, list[Edit]]] = [(found[n], []) for n in chunk]
             runs += [(found[cell.pair], [sources[cell.pair].edit(cell)]) for cell in live]
             values = score(model, runs, bar)
             ends[chunk, 1] = values[: len(chunk)]

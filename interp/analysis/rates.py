@@ -121,4 +121,5 @@ def _finding(name: str, rows: pd.DataFrame) -> str:
     )
     if refused.n:
         text += f", and refuses {refused:.0%} of the {refused.n} requests that it could have met"
-    return text + "."
+    unscored = rows.loc[rows["metric"] == "hallucination", "unscored"].iloc[-1]
+    return text + (f". Another {unscored} replies could not be scored." if unscored else ".")

@@ -24,7 +24,7 @@ from interp.models.sources import Source, find_tokenizer
 from interp.models.template import ChatFormat, ToolFormat
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-_CPU_BUDGET, _GPU_BUDGET = 512, 4096
+_CPU_BUDGET, _GPU_BUDGET = 1024, 4096
 
 
 def load(

@@ -1,4 +1,4 @@
-"""Activation patching: recovery at each layer and position, span or head."""
+"""A value at each layer and position, span or head."""
 
 import math
 from typing import Any
@@ -22,13 +22,14 @@ _UNDEFINED = "#b3b3b3"
 _MOST_ROW_LABELS = 32
 
 
-def draw_patch(chart: Chart, canvas: Canvas) -> float:
+def draw_grid(chart: Chart, canvas: Canvas, value: str, label: str) -> float:
+    """The column `value` on one colour scale, with a panel for each `direction`."""
     table = chart.table
     by = next((name for name in _ROW_AXES if name in table and table[name].notna().any()), None)
     if by is None:
-        raise InputError("a patch chart needs a `position`, `span` or `head` column")
+        raise InputError(f"a {chart.kind} chart needs a `position`, `span` or `head` column")
     if table[by].isna().any():
-        raise InputError(f"some rows of the patch chart have no `{by}`")
+        raise InputError(f"some rows of the {chart.kind} chart have no `{by}`")
     layers = np.unique(table.layer).astype(int)
     keys = list(table[by].unique()) if by == "span" else sorted(table[by].unique())
     shown = range(len(keys) - 1, -1, -math.ceil(len(keys) / _MOST_ROW_LABELS))[::-1]
@@ -40,14 +41,14 @@ def draw_patch(chart: Chart, canvas: Canvas) -> float:
     rows = len(directions) // columns
     panels = canvas.panels([1] * rows, columns)
     room = max(0.6, (canvas.width - max(map(text_width, labels)) - 1.15) / columns)
-    largest = table.recovery.abs().max()
+    largest = table[value].abs().max()
     limit = largest if largest > 0 else 1.0
     norm = Normalize(-limit, limit)
     step = next(s for s in (1, 2, 5, 10, 20, 50, len(layers)) if len(layers) / s <= room / 0.22)
     title_height = label_height = 0.0
     gaps = False
     for index, (ax, (title, cells)) in enumerate(zip(panels, directions, strict=True)):
-        grid = _grid(cells, by, keys, layers)
+        grid = _grid(cells, value, by, keys, layers)
         gaps |= bool(np.isnan(grid).any())
         ax.set_facecolor(_UNDEFINED)
         # Edges in the cells' own colour hide the seams that PDF viewers draw between them.
@@ -66,17 +67,19 @@ def draw_patch(chart: Chart, canvas: Canvas) -> float:
         if title:
             title_height = max(title_height, canvas.title(ax, title, room))
     bar = canvas.colour_bar(ScalarMappable(norm, _DIVERGING), panels, each * rows)
-    set_label(bar.ax.yaxis, "Recovery", each * rows)
+    set_label(bar.ax.yaxis, label, each * rows)
     legend = canvas.legend([(Patch(color=_UNDEFINED), "Undefined")] if gaps else [])
     return rows * (each + title_height + 0.1) + label_height + 0.22 + legend
 
 
-def _grid(cells: pd.DataFrame, by: str, keys: list[Any], layers: np.ndarray) -> np.ndarray:
-    """Recovery as (key, layer), with NaN where there is no cell."""
+def _grid(
+    cells: pd.DataFrame, value: str, by: str, keys: list[Any], layers: np.ndarray
+) -> np.ndarray:
+    """The values as (key, layer), with NaN where there is no cell."""
     if cells.duplicated(["layer", by]).any():
-        raise InputError(f"a patch chart takes one row for each layer, {by} and direction")
+        raise InputError(f"the chart takes one row for each layer, {by} and direction")
     grid = np.full((len(keys), len(layers)), np.nan)
-    grid[[keys.index(key) for key in cells[by]], layers.searchsorted(cells.layer)] = cells.recovery
+    grid[[keys.index(key) for key in cells[by]], layers.searchsorted(cells.layer)] = cells[value]
     return grid
 
 

@@ -1,39 +1,17 @@
-"""The kinds of chart. To add one, write its drawing and give it a row in `KINDS`."""
+"""Every kind of chart, and the check of a table against its kind."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from interp.errors import InputError
-from interp.plots.canvas import Canvas
 from interp.plots.chart import Chart
-from interp.plots.curves import draw_cka, draw_divergence, draw_probe
-from interp.plots.heatmap import draw_patch
-from interp.plots.rates import draw_rates
-
-
-@dataclass(frozen=True)
-class Kind:
-    draw: Callable[[Chart, Canvas], float]
-    """Draws the chart, and returns the height in inches that it needs."""
-    numbers: tuple[str, ...]
-    """Required columns of numbers."""
-    names: tuple[str, ...] = ()
-    """Required columns of text."""
-    optional_numbers: tuple[str, ...] = ()
-
+from interp.plots.drawings import cka, divergence, lens, patching, probes, rates, steering
 
 KINDS = {
-    "probe": Kind(draw_probe, ("layer", "auroc", "low", "high")),
-    "cka": Kind(draw_cka, ("layer", "cka", "low", "high"), optional_numbers=("cka_standardised",)),
-    "divergence": Kind(
-        draw_divergence,
-        ("layer", "divergence", "low", "high"),
-        optional_numbers=("null_low", "null_high", "norm_positive", "norm_negative"),
-    ),
-    "patch": Kind(draw_patch, ("layer", "recovery"), optional_numbers=("position", "head")),
-    "rates": Kind(draw_rates, ("value", "low", "high", "n"), names=("metric", "condition")),
+    name: kind
+    for module in (probes, cka, divergence, patching, steering, lens, rates)
+    for name, kind in module.KINDS.items()
 }
 
 

@@ -61,7 +61,7 @@ def _side_by_side(results: Mapping[str, Result], column: str) -> dict[str, Any]:
     }
 
 
-def rates_finding(runs: Mapping[str, Sequence[Trajectory]]) -> Finding:
+def rates_finding(runs: Mapping[str, Sequence[Trajectory]], notes: Sequence[str] = ()) -> Finding:
     """The metrics are those of the last model."""
     result = rates(runs)
     rows = result.table[result.table["model"] == list(runs)[-1]]
@@ -70,7 +70,7 @@ def rates_finding(runs: Mapping[str, Sequence[Trajectory]]) -> Finding:
         if line.condition != "all":
             key = f"hallucination_{line.condition.lower()}"
             metrics[key] = metric(line.value, line.low, line.high, line.n)
-    return finding_of("rates", result, metrics)
+    return finding_of("rates", result, metrics, notes=(*result.notes, *notes))
 
 
 def probe_finding(

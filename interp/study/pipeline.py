@@ -26,6 +26,7 @@ from interp.study.folder import Finding, publish, read_data, step
 
 _BUILT_IN_CASES = 640
 _EXAMPLES = 8
+_TRIAL_PROMPTS = 16
 
 
 def run(config: StudyConfig) -> dict[str, Any]:
@@ -35,7 +36,7 @@ def run(config: StudyConfig) -> dict[str, Any]:
     if given is not None:
         _check_columns(config, label(given, overwrite=False))
     series = lineage(config.model, config.after, **config.load_options())
-    *earlier, last = series
+    last = series[-1]
     prompts = given or matched_variants(seed=config.seed)[: config.limit or _BUILT_IN_CASES]
     if given is None:
         _check_columns(config, label(prompts))
@@ -47,16 +48,8 @@ def run(config: StudyConfig) -> dict[str, Any]:
             last.model.layout.points([config.site], config.layers)  # fails before any long work
             runs = _replies(config, last, prompts, out)
             found = _inside(config, last, runs, out)
-        # Replies that came with the data are no checkpoint's own, so they are not compared.
-        own = not any(prompt.answered for prompt in prompts)
-        replies = {}
-        for checkpoint in earlier if own else ():
-            with checkpoint.loaded():
-                replies[checkpoint.name] = _replies(config, checkpoint, prompts, out)
-        replies[last.name if own else ""] = runs
-        key = [(name, inputs_fingerprint(each)) for name, each in replies.items()]
-        found.insert(0, _step(out, "rates", key, lambda: findings.rates_finding(replies)))
-        if earlier:
+        found.insert(0, _rates(config, series, prompts, runs, out))
+        if len(series) > 1:
             found.insert(2, _drift(config, series, prompts, out))
         _say("report")
         return publish(
@@ -87,6 +80,37 @@ def _check_columns(config: StudyConfig, runs: Sequence[Trajectory]) -> None:
     for name in (config.label, config.group):
         if name is not None and name not in columns:
             raise InputError(f"no trajectory has {name!r}; they have: {', '.join(sorted(columns))}")
+
+
+def _rates(
+    config: StudyConfig,
+    series: list[Checkpoint],
+    prompts: list[Trajectory],
+    runs: list[Trajectory],
+    out: Path,
+) -> Finding:
+    """The last checkpoint's rates, beside those of the earlier ones that can be compared."""
+    # Replies that came with the data are no checkpoint's own.
+    own = not any(prompt.answered for prompt in prompts)
+    replies, notes = {}, []
+    for checkpoint in series[:-1] if own else ():
+        with checkpoint.loaded():
+            trial = _replies(config, checkpoint, prompts[:_TRIAL_PROMPTS], out)
+            # Of replies that never end, only the calls could be scored, which skews every rate.
+            if _finished(trial) < _finished(runs[: len(trial)]) / 4:
+                notes.append(
+                    f"{checkpoint.name} is left out: it ended its turn in {_finished(trial)} "
+                    f"of {len(trial)} trial replies, as is usual for a base model."
+                )
+            else:
+                replies[checkpoint.name] = _replies(config, checkpoint, prompts, out)
+    replies[series[-1].name if own else ""] = runs
+    key = [(name, inputs_fingerprint(each)) for name, each in replies.items()]
+    return _step(out, "rates", (key, notes), lambda: findings.rates_finding(replies, notes))
+
+
+def _finished(runs: Sequence[Trajectory]) -> int:
+    return sum(run.messages[-1].get("finish_reason") == "stop" for run in runs)
 
 
 def _replies(
@@ -156,7 +180,7 @@ def _drift(
     maths = cases("maths", limit=len(tools), seed=config.seed)
     sets: dict[str, Any] = {"your": tools} if config.data else {"tool": tools, "maths": maths}
     # Only the prompt is the same text for every checkpoint.
-    settings = {"site": config.site, "layers": config.layers, "at": "prompt_end"}
+    settings: dict[str, Any] = {"site": config.site, "layers": config.layers, "at": "prompt_end"}
 
     def compute() -> Finding:
         result = sweep_checkpoints(series, sets, out / "steps" / "cka", **settings)

@@ -7,7 +7,7 @@ from markupsafe import escape
 
 import interp
 from interp.study import findings, pipeline
-from tests.running import cli, contents, planted, saved, summary, unanswered
+from tests.running import INVENTION, cli, contents, planted, saved, summary, unanswered
 
 QUICK = ("--probes", "linear", "--pairs", 2, "--patch-at", "-2:", "--max-new-tokens", 4)
 ANALYSES = ("rates", "probe", "cka", "divergence", "patch")
@@ -111,6 +111,22 @@ def test_built_in_cases_with_two_checkpoints(tiny_folder, tiny_folder_after, tmp
     assert {*found["findings"], *found["skipped"]} == set(ANALYSES)
     runs = interp.read(tmp_path / "trajectories.jsonl")
     assert len(runs) == 24 and all(tiny_folder_after.name in run.meta["model"] for run in runs)
+
+
+def test_an_earlier_checkpoint_that_never_ends_its_turn_gets_no_rates(
+    tiny_folder, tiny_folder_after, tmp_path, no_drawing, monkeypatch
+):
+    def scripted(model, prompts, *_, **__):
+        ending = "stop" if tiny_folder_after.name in model.name else "length"
+        reply = {"role": "assistant", "content": INVENTION, "finish_reason": ending}
+        return [replace(run, messages=[*run.messages, reply]) for run in prompts]
+
+    monkeypatch.setattr(pipeline, "generate", scripted)
+    data = saved([unanswered(run) for run in planted(5)], tmp_path / "data.jsonl")
+    models = ("--model", tiny_folder, "--after", tiny_folder_after)
+    found = summary("study", *models, "--data", data, *QUICK, "--out", tmp_path / "out")
+    assert found["findings"]["rates"].count("makes something up") == 1
+    assert "in 0 of 16 trial replies" in (tmp_path / "out" / "report.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from matplotlib.lines import Line2D
 
 from interp.errors import InputError
 from interp.plots.canvas import Canvas, set_label, split
-from interp.plots.chart import Chart
+from interp.plots.chart import Chart, Kind
 from interp.plots.style import GREY, LINE, PALE, SMALL, count_lines, series_style, text_width, wrap
 
 _GAP = 0.6  # lines between conditions
@@ -64,3 +64,6 @@ def draw_rates(chart: Chart, canvas: Canvas) -> float:
     return height + canvas.legend(
         [(Line2D([], [], markersize=4.5, **style), name) for name, style in styles.items() if name]
     )
+
+
+KINDS = {"rates": Kind(draw_rates, ("value", "low", "high", "n"), names=("metric", "condition"))}

@@ -1,0 +1,54 @@
+"""Divergence by layer, with its null band and the norms."""
+
+from typing import Any
+
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from interp.plots.canvas import Canvas, set_label, split
+from interp.plots.chart import Chart, Kind
+from interp.plots.curves import REFERENCE, by_layer, curves, layer_axis, panel_height
+from interp.plots.style import GREY, INK, series_style
+
+
+def draw_divergence(chart: Chart, canvas: Canvas) -> float:
+    table, height = chart.table, panel_height(canvas)
+    series = split(table, "series")
+    has_norms = {"norm_positive", "norm_negative"} <= set(table)
+    panels = canvas.panels([height, 0.7] if has_norms else [1])
+    ax = panels[0]
+    entries = curves(ax, series, "divergence", "Divergence")
+    if {"null_low", "null_high"} <= set(table) and table.null_high.notna().any():
+        for _, rows in series:
+            rows = by_layer(rows)
+            ax.fill_between(rows.layer, rows.null_low, rows.null_high, color=GREY, alpha=0.25, lw=0)
+        entries.append((Patch(color=GREY, alpha=0.25, linewidth=0), "Shuffled labels"))
+    ax.axhline(0, **REFERENCE)
+    set_label(ax.yaxis, "Divergence", height)
+    if has_norms:
+        for side, dashes in (("positive", "-"), ("negative", "--")):
+            style: dict[str, Any] = {"linewidth": 0.9, "linestyle": dashes}
+            for index, (_, rows) in enumerate(series):
+                rows = by_layer(rows)
+                colour = series_style(index)["color"] if len(series) > 1 else INK
+                dot = "o" if len(rows) == 1 else ""
+                panels[1].plot(rows.layer, rows[f"norm_{side}"], color=colour, marker=dot, **style)
+            name = chart.options.get(side, side)
+            entries.append((Line2D([], [], color=INK, **style), f"Norm: {name}"))
+        panels[1].set_ylim(bottom=0)
+        panels[1].yaxis.set_major_locator(MaxNLocator(3))
+        panels[1].yaxis.set_major_formatter("{x:g}")
+        set_label(panels[1].yaxis, "Norm", 0.7)
+        ax.figure.align_ylabels(panels)
+        height += 0.8
+    return height + layer_axis(panels, chart, canvas) + canvas.legend(entries)
+
+
+KINDS = {
+    "divergence": Kind(
+        draw_divergence,
+        ("layer", "divergence", "low", "high"),
+        optional_numbers=("null_low", "null_high", "norm_positive", "norm_negative"),
+    )
+}

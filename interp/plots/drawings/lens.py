@@ -1,0 +1,5 @@
+"""What each layer would predict."""
+
+from interp.plots.chart import Kind
+
+KINDS: dict[str, Kind] = {}

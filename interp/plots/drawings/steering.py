@@ -1,0 +1,5 @@
+"""Behaviour under steering."""
+
+from interp.plots.chart import Kind
+
+KINDS: dict[str, Kind] = {}
