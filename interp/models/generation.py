@@ -1,6 +1,6 @@
 """`interp.generate`: the model's next turn for each trajectory."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -50,8 +50,9 @@ def generate_edited(
     *,
     out: PathLike | None = None,
     editor: Editor = lambda _: (),
+    effects: Mapping[str, Any] = {},
 ) -> list[Trajectory]:
-    """`generate` under edits. `out` knows where they are, but not what their functions do."""
+    """`generate` under edits. `out` sees where they are; `effects` must tell it what they do."""
     model = load(model)
     runs = sample_slots(runs, samples, temperature, max_new_tokens)
     open_runs = [run for run in runs if not run.answered]
@@ -75,6 +76,7 @@ def generate_edited(
     def identity() -> dict[str, Any]:
         return {
             **model.fingerprints(),
+            **effects,
             "data": fingerprint([(prompt.id, prompt.prompt_hash) for prompt in prompts]),
             "edits": fingerprint([[(e.point, _spelled(e)) for e in job.edits] for job in jobs]),
             "temperature": temperature,
