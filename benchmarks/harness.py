@@ -57,25 +57,38 @@ def ours(run: Callable[[], np.ndarray]) -> Contenders:
     return {SAME_KERNELS: with_same_kernels, OURS: run}
 
 
-def compare(title: str, contenders: Contenders, *, repeats: int, goal: float) -> dict[str, Any]:
-    """Warm up, check that all agree, and time them in turns. The first is the reference.
+def compare(
+    title: str,
+    contenders: Contenders,
+    *,
+    repeats: int,
+    goal: float,
+    warm_up: Contenders | None = None,
+) -> dict[str, Any]:
+    """Warm up, time them in turns, and check that all agree. The first is the reference.
 
     A speed-up is the fastest peer's time over a tool's own, within one repeat, so that a slow
     spell of the machine falls on both. The fastest peer is the one with the lowest median.
+    `warm_up` is a smaller job for each, where the real one is long.
     """
     names = list(contenders)
     seconds: dict[str, list[float]] = {name: [] for name in names}
     with progress(title, len(names) * (repeats + 1), unit="run") as bar:
-        errors = _warm_up(contenders, bar.update)
+        values = {}
+        for name in names:
+            values[name] = (warm_up or contenders)[name]()
+            bar.update()
+        _errors(values)  # fails before the long part
         for repeat in range(repeats):
             first = repeat % len(names)
             for name in names[first:] + names[:first]:
                 gc.collect()
                 start = time.perf_counter()
-                contenders[name]()
+                values[name] = contenders[name]()
                 seconds[name].append(time.perf_counter() - start)
                 bar.update()
 
+    errors = _errors(values)
     peers = [name for name in names if name not in (OURS, SAME_KERNELS)]
     peer = min(peers, key=lambda name: statistics.median(seconds[name]))
     tools = {
@@ -92,11 +105,10 @@ def compare(title: str, contenders: Contenders, *, repeats: int, goal: float) ->
     return result
 
 
-def _warm_up(contenders: Contenders, advance: Callable[[], Any]) -> dict[str, float]:
+def _errors(results: Mapping[str, np.ndarray]) -> dict[str, float]:
     """Each tool's worst relative error, by vector, so that large layers hide no small one."""
     errors, reference = {}, None
-    for name, run in contenders.items():
-        values = run()
+    for name, values in results.items():
         reference = values if reference is None else reference
         if values.shape != reference.shape:
             raise RuntimeError(f"{name} gave the shape {values.shape}, not {reference.shape}")
@@ -104,10 +116,9 @@ def _warm_up(contenders: Contenders, advance: Callable[[], Any]) -> dict[str, fl
         errors[name] = float((distance / np.linalg.norm(reference, axis=-1)).max())
         if not errors[name] <= TOLERANCE:
             raise RuntimeError(
-                f"{name} differs from {next(iter(contenders))} by {errors[name]:.1e}, more than "
+                f"{name} differs from {next(iter(results))} by {errors[name]:.1e}, more than "
                 f"{TOLERANCE}, so their times cannot be compared"
             )
-        advance()
     return errors
 
 

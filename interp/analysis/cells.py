@@ -1,15 +1,15 @@
 """A grid of interventions on each pair's target run, and the table of their effects."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from interp.analysis.contrast import Contrast, places
-from interp.analysis.intervals import mean_interval
+from interp.analysis.contrast import UNMATCHED, Contrast, places
+from interp.analysis.intervals import Estimate, mean_interval
 from interp.errors import InputError
 from interp.models.jobs import Edit
 from interp.models.layout import Point
@@ -36,6 +36,11 @@ class Cell:
         head = {} if self.head is None else {"head": self.head}
         return {"pair": self.pair, "layer": self.point.layer, **place, **head}
 
+    def matched(self, contrast: Contrast) -> "Cell | None":
+        """With only the positions that have a counterpart in the source, if there are any."""
+        kept = self.positions[contrast.matches[self.positions] != UNMATCHED]
+        return replace(self, positions=kept) if len(kept) else None
+
     def edit(self, change: Callable[[Tensor, np.ndarray], Tensor]) -> Edit:
         """`change(values, positions)` gives new (position, feature) values for these features."""
 
@@ -54,6 +59,7 @@ def grid(
     layers: Iterable[int] | None,
     at: Any,
     by_head: bool,
+    together: bool,
 ) -> list[list[Cell]]:
     """Each pair's cells."""
     points = model.layout.points([site], layers)
@@ -68,7 +74,7 @@ def grid(
 
     cells = []
     for number, contrast in enumerate(contrasts):
-        found = places(contrast.target, at)
+        found = places(contrast.target, at, together)
         if by_head and len(found) > 1:
             raise InputError("a grid by head takes one position or span, such as at=-1")
         cells.append(
@@ -89,17 +95,32 @@ def in_chunks(cells: Sequence[Sequence[Cell]]) -> Iterator[list[int]]:
     chunk: list[int] = []
     size = 0
     for number, each in enumerate(cells):
-        if chunk and size + len(each) > _CELLS_AT_ONCE:
+        weight = max(1, sum(1 + len(cell.positions) // 8 for cell in each))
+        if chunk and size + weight > _CELLS_AT_ONCE:
             yield chunk
             chunk, size = [], 0
         chunk.append(number)
-        size += max(1, len(each))
+        size += weight
     yield chunk
+
+
+def key_columns(table: pd.DataFrame) -> list[str]:
+    return [name for name in ("layer", "position", "span", "head") if name in table]
+
+
+def place_of(row: pd.Series) -> str:
+    """Such as "layer 9, head 6, position -1"."""
+    names = (name for name in ("layer", "head", "span", "position") if name in row)
+    return ", ".join(f"{name} {row[name] if name == 'span' else int(row[name])}" for name in names)
+
+
+def estimate_of(row: pd.Series, value: str) -> Estimate:
+    return Estimate(row[value], row["low"], row["high"], int(row["n"]))
 
 
 def summarise(cells: pd.DataFrame, value: str, contrasts: Sequence[Contrast]) -> pd.DataFrame:
     """The mean of `value` over pairs for each cell, with its interval by group."""
-    keys = [name for name in ("layer", "position", "span", "head") if name in cells]
+    keys = key_columns(cells)
     groups = np.array([contrast.group for contrast in contrasts])
     lines = [
         (*key, *mean_interval(rows[value], groups[rows["pair"]]))

@@ -151,10 +151,13 @@ def align(source: Rendered, target: Rendered) -> np.ndarray:
     return matches
 
 
-def places(prompt: Rendered, at: Any) -> list[Place]:
-    """One place for each token of an index, a slice or `all`, and one for each named span."""
+def places(prompt: Rendered, at: Any, together: bool = False) -> list[Place]:
+    """One place for each token of an index, a slice or `all`, and one for each named span.
+
+    With `together`, a slice or `all` is one place too.
+    """
     positions = [as_position(each) for each in (at if isinstance(at, list | tuple) else [at])]
-    by_span = any(
+    by_span = together or any(
         isinstance(p, Span) and p.name not in ("all", "last", "prompt_end") for p in positions
     )
     found: dict[int | str, np.ndarray] = {}

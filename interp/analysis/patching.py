@@ -1,28 +1,36 @@
 """Activation patching: which activations carry the difference between two runs."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
-from interp.analysis.cells import Cell, common_tokens, grid, in_chunks, summarise
+from interp.analysis.cells import (
+    Cell,
+    common_tokens,
+    estimate_of,
+    grid,
+    key_columns,
+    place_of,
+    summarise,
+)
 from interp.analysis.contrast import UNMATCHED, Contrast, contrasts
-from interp.analysis.intervals import Estimate
 from interp.analysis.pairing import Pair
 from interp.analysis.result import Result
-from interp.errors import CannotAnalyse
-from interp.models.jobs import Edit, Job, Plan
-from interp.models.layout import Point
+from interp.analysis.transplant import SOURCE, Control, Metric, check_twins, transplant
+from interp.errors import CannotAnalyse, InputError
 from interp.models.loading import load
 from interp.models.model import Model
-from interp.models.runner import run
 from interp.plots.chart import Chart
-from interp.progress import progress
 
 _ONSET = 0.5
+_METRICS = {
+    "logprob": "log P(source answer) - log P(target answer)",
+    "kl": "KL divergence from the source's distribution over the token at which the answers part",
+}
+_CONTROLS = {"same_class": "from the target's own class", "random": "in a random direction"}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -35,13 +43,22 @@ class PatchResult(Result):
     """pair, and the metric of the unpatched `source` and `target` runs, their `gap`, and `used`."""
     unmatched: pd.DataFrame
     """pair, position: target tokens with no counterpart in the source, which are not patched."""
+    controls: pd.DataFrame
+    """control, and then as `table`. Empty unless controls were asked for."""
     onset_layer: int | None
     """The first layer at which patching the last token recovers half of the gap."""
     site: str
     tokens: dict[str, str]
 
     def chart(self) -> Chart:
-        return Chart("patch", self.table, {"site": self.site, "tokens": self.tokens})
+        table = self.table
+        if len(self.controls):
+            panels = [table.assign(direction="From the source")] + [
+                rows.drop(columns="control").assign(direction=f"Control: {_CONTROLS[str(name)]}")
+                for name, rows in self.controls.groupby("control", sort=False)
+            ]
+            table = pd.concat(panels, ignore_index=True)
+        return Chart("patch", table, {"site": self.site, "tokens": self.tokens})
 
 
 def patch(
@@ -52,145 +69,125 @@ def patch(
     *,
     layers: Iterable[int] | None = None,
     by_head: bool = False,
+    together: bool = False,
+    metric: Metric = "logprob",
+    controls: Control | Sequence[Control] = (),
+    source_model: Model | None = None,
     min_gap: float = 0.01,
+    seed: int = 0,
 ) -> PatchResult:
     """Put the source's activations into the target's run, one cell at a time.
 
-    `metric` is log P(source_answer) - log P(target_answer), summed over each answer's tokens.
     `recovery` is (patched - target) / (source - target): 0 is no effect, and 1 is the source's own
     value. It is not clipped, and is NaN for a pair whose gap is under `min_gap` nats.
 
-    An index, a slice or `all` gives a cell for each token. A span, or a list of spans, gives one
-    for each span. `by_head=True`, with `site="z"`, gives one for each head.
+    Args:
+        at: An index, a slice or `all` gives a cell for each token. A span, or a list of spans,
+            gives one for each span.
+        by_head: With `site="z"`, a cell for each head.
+        together: Patch all the tokens of a slice, or of `all`, as one cell.
+        metric: `logprob` is log P(source_answer) - log P(target_answer), summed over each answer's
+            tokens. `kl` is the divergence from the source's whole next-token distribution.
+        controls: `same_class` takes the activations from another pair's target. `random` moves
+            them as far as the real patch does, in a direction drawn from `seed`.
+        source_model: Run the source in another checkpoint. Both read the tokens that `model`'s
+            template gives, and a pair may then have one prompt on both sides.
     """
+    controls = list(dict.fromkeys([controls] if isinstance(controls, str) else controls))
+    for option, values, kind in (("metric", [metric], Metric), ("control", controls, Control)):
+        if unknown := [value for value in values if value not in get_args(kind)]:
+            raise InputError(f"unknown {option} {unknown[0]!r}; use {' or '.join(get_args(kind))}")
     model = load(model)
     found = contrasts(model, pairs)
-    wanted = grid(model, found, site, layers, at, by_head)
-    cells = [_matched(each, contrast) for each, contrast in zip(wanted, found, strict=True)]
-    if not any(cells):
-        raise CannotAnalyse(f"no target token at {at} has a counterpart in its source")
+    wanted = grid(model, found, site, layers, at, by_head, together)
+    cells = matched_cells(wanted, found, at)
+    origin = ""
+    if source_model is not None:
+        source_model = load(source_model)
+        check_twins(model, source_model, cells)
+        origin = f" from {source_model.name}"
 
-    ends = np.zeros((len(found), 2))
-    metrics: dict[Cell, float] = {}
-    with progress("patch", sum(map(len, cells)), unit="cell") as bar:
-        for chunk in in_chunks(cells):
-            sources = {n: _Source(found[n], cells[n]) for n in chunk}
-            ends[chunk, 0] = _read_sources(model, list(sources.values()))
-            # In the shared prefix the two runs are the same, so there is nothing to compute.
-            live = [c for n in chunk for c in cells[n] if c.positions.max() >= found[n].shared]
-            runs: list[tuple[Contrast, list[Edit]]] = [(found[n], []) for n in chunk]
-            runs += [(found[cell.pair], [sources[cell.pair].edit(cell)]) for cell in live]
-            values = score(model, runs, bar)
-            ends[chunk, 1] = values[: len(chunk)]
-            metrics |= dict(zip(live, values[len(chunk) :], strict=True))
-
-    gaps = ends[:, 0] - ends[:, 1]
-    used = np.abs(gaps) >= max(min_gap, 1e-12)
-    lines = pd.DataFrame(
-        {**cell.key(), "metric": metrics.get(cell, ends[cell.pair, 1])}
-        for each in cells
-        for cell in each
+    done = transplant(
+        model, found, cells, source_model=source_model, metric=metric, controls=controls, seed=seed
     )
-    pair = lines["pair"]
-    lines["recovery"] = (lines["metric"] - ends[pair, 1]) / np.where(used, gaps, np.nan)[pair]
-    table = summarise(lines, "recovery", found)
-    unmatched = _unmatched(wanted, found)
-    site = wanted[pair[0]][0].point.site
+    ends = pair_table(done.ends, min_gap)
+    lines = {name: recoveries(metrics, ends) for name, metrics in done.metrics.items()}
+    tables = {name: summarise(rows, "recovery", found) for name, rows in lines.items() if len(rows)}
+    table = tables.pop(SOURCE)
+    controlled = pd.DataFrame(columns=["control", *table.columns])
+    if tables:
+        controlled = pd.concat(tables, names=["control"]).reset_index(0).reset_index(drop=True)
+    unmatched = unmatched_tokens(wanted, found)
+    site = next(iter(done.metrics[SOURCE])).point.site
     onset = _onset(table)
-
-    notes = []
-    if not used.all():
-        notes.append(f"{(~used).sum()} of {len(used)} pairs have a gap under {min_gap}: left out.")
-    if (backwards := (used & (gaps < 0)).sum()) > 0:
-        notes.append(f"In {backwards} pairs the gap is negative: the source leans the other way.")
-    if len(unmatched):
-        notes.append(
-            f"{len(unmatched)} target tokens in {unmatched['pair'].nunique()} pairs have no "
-            "counterpart in the source, and are not patched (see `unmatched`)."
-        )
     return PatchResult(
         table=table,
-        finding=_finding(table, site, onset),
+        finding=_finding(table, controlled, site, onset),
         method=(
-            f"Activation patching of {site} in {model.name}, one cell at a time, over {used.sum()} "
-            "pairs aligned by shared prefix, shared suffix and named spans. Recovery is the "
-            "unclipped share of the gap in log P(source answer) - log P(target answer), for gaps "
-            f"of at least {min_gap} nats; means with 95% t intervals by group."
+            f"Activation patching of {site}{origin} in {model.name}, one cell at a time, over "
+            f"{ends['used'].sum()} pairs aligned by shared prefix, shared suffix and named spans. "
+            f"Recovery is the unclipped share of the gap in {_METRICS[metric]}, for gaps of at "
+            f"least {min_gap} nats; means with 95% t intervals by group."
+            + (f" Random controls were drawn with seed {seed}." if "random" in controls else "")
         ),
-        notes=tuple(notes),
-        cells=lines,
-        pairs=pd.DataFrame(
-            {"pair": range(len(found)), "source": ends[:, 0], "target": ends[:, 1]}
-        ).assign(gap=gaps, used=used),
+        notes=pair_notes(ends, unmatched, min_gap, signed=metric == "logprob"),
+        cells=lines[SOURCE],
+        pairs=ends,
         unmatched=unmatched,
+        controls=controlled,
         onset_layer=onset,
         site=site,
         tokens=common_tokens(model, found, table),
     )
 
 
-def _log_softmax(logits: Tensor) -> Tensor:
-    return logits.log_softmax(dim=-1)
+def matched_cells(
+    wanted: Sequence[Sequence[Cell]], found: Sequence[Contrast], at: Any
+) -> list[list[Cell]]:
+    cells = [
+        [kept for cell in each if (kept := cell.matched(contrast))]
+        for each, contrast in zip(wanted, found, strict=True)
+    ]
+    if not any(cells):
+        raise CannotAnalyse(f"no target token at {at} has a counterpart in its source")
+    return cells
 
 
-def score(model: Model, runs: Sequence[tuple[Contrast, Sequence[Edit]]], bar: Any) -> np.ndarray:
-    """The metric of each contrast's target under its edits."""
-    jobs, owners = [], []
-    for number, (contrast, edits) in enumerate(runs):
-        for side, job in enumerate(contrast.jobs(contrast.target, edits)):
-            jobs.append(job)
-            owners.append((number, side))
-    metrics = np.zeros(len(runs))
-    for output in run(model, jobs, Plan(reduce=_log_softmax)):
-        number, side = owners[output.index]
-        metrics[number] += float(runs[number][0].share(side, output.scores))
-        bar.update(side == 0 and len(runs[number][1]) > 0)
-    return metrics
+def pair_table(ends: np.ndarray, min_gap: float) -> pd.DataFrame:
+    """`ends` is (pair, 2): the metric of the source and of the target."""
+    table = pd.DataFrame({"pair": range(len(ends)), "source": ends[:, 0], "target": ends[:, 1]})
+    gaps = table["source"] - table["target"]
+    return table.assign(gap=gaps, used=gaps.abs() >= max(min_gap, 1e-12))
 
 
-class _Source:
-    """One pair's source run, read wherever its cells need it."""
-
-    def __init__(self, contrast: Contrast, cells: Sequence[Cell]) -> None:
-        self.contrast = contrast
-        self.points = {cell.point for cell in cells}
-        self.read = sorted({int(at) for cell in cells for at in contrast.matches[cell.positions]})
-        self.values: dict[Point, Tensor] = {}
-
-    def edit(self, cell: Cell) -> Edit:
-        def change(_: Tensor, positions: np.ndarray) -> Tensor:
-            rows = np.searchsorted(self.read, self.contrast.matches[positions])
-            return self.values[cell.point][rows, cell.features]
-
-        return cell.edit(change)
+def recoveries(metrics: Mapping[Cell, float], ends: pd.DataFrame) -> pd.DataFrame:
+    lines = pd.DataFrame({**cell.key(), "metric": value} for cell, value in metrics.items())
+    if lines.empty:
+        return lines
+    own = ends.iloc[lines["pair"]].reset_index(drop=True)
+    return lines.assign(recovery=(lines["metric"] - own["target"]) / own["gap"].where(own["used"]))
 
 
-def _read_sources(model: Model, sources: Sequence[_Source]) -> np.ndarray:
-    """Fill in each source's activations, and return their metrics."""
-    jobs: list[Job] = []
-    owners = []
-    for number, source in enumerate(sources):
-        for side, job in enumerate(source.contrast.jobs(source.contrast.source)):
-            jobs.append(replace(job, read=() if side else source.read))
-            owners.append((number, side))
-    points = sorted({point for source in sources for point in source.points})
-    metrics = np.zeros(len(sources))
-    for output in run(model, jobs, Plan(points, _log_softmax)):
-        number, side = owners[output.index]
-        sources[number].values |= output.values
-        metrics[number] += float(sources[number].contrast.share(side, output.scores))
-    return metrics
+def pair_notes(
+    ends: pd.DataFrame, unmatched: pd.DataFrame, min_gap: float, *, signed: bool = True
+) -> tuple[str, ...]:
+    notes, used = [], ends["used"]
+    if not used.all():
+        notes.append(f"{(~used).sum()} of {len(used)} pairs have a gap under {min_gap}: left out.")
+    if signed and (backwards := (used & (ends["gap"] < 0)).sum()):
+        notes.append(
+            f"In {backwards} of {len(used)} pairs the gap is negative: the source favours its "
+            "answer less than the target does, as can happen with sampled replies."
+        )
+    if len(unmatched):
+        notes.append(
+            f"{len(unmatched)} target tokens in {unmatched['pair'].nunique()} pairs have no "
+            "counterpart in the source, and are not patched (see `unmatched`)."
+        )
+    return tuple(notes)
 
 
-def _matched(cells: Sequence[Cell], contrast: Contrast) -> list[Cell]:
-    kept = (
-        replace(cell, positions=cell.positions[contrast.matches[cell.positions] != UNMATCHED])
-        for cell in cells
-    )
-    return [cell for cell in kept if len(cell.positions)]
-
-
-def _unmatched(cells: Sequence[Sequence[Cell]], found: Sequence[Contrast]) -> pd.DataFrame:
+def unmatched_tokens(cells: Sequence[Sequence[Cell]], found: Sequence[Contrast]) -> pd.DataFrame:
     lines = {
         (cell.pair, int(at) - len(contrast.target.ids))
         for each, contrast in zip(cells, found, strict=True)
@@ -207,7 +204,7 @@ def _onset(table: pd.DataFrame) -> int | None:
     return int(reached["layer"].min()) if len(reached) else None
 
 
-def _finding(table: pd.DataFrame, site: str, onset: int | None) -> str:
+def _finding(table: pd.DataFrame, controls: pd.DataFrame, site: str, onset: int | None) -> str:
     defined = table.dropna(subset="recovery")
     if defined.empty:
         return "No pair has a gap between its source and its target, so recovery is undefined."
@@ -217,11 +214,17 @@ def _finding(table: pd.DataFrame, site: str, onset: int | None) -> str:
         place = f"layer {onset}"
     else:
         row = defined.loc[defined["recovery"].abs().idxmax()]
-        subject = f"Patching {site} has its largest effect at"
-        place = ", ".join(
-            f"{name} {row[name] if name == 'span' else int(row[name])}"
-            for name in ("layer", "head", "span", "position")
-            if name in row
-        )
-    recovery = Estimate(row["recovery"], row["low"], row["high"], int(row["n"]))
-    return f"{subject} {place}: recovery {recovery}, over {recovery.n} pairs."
+        subject, place = f"Patching {site} has its largest effect at", place_of(row)
+    recovery, keys = estimate_of(row, "recovery"), key_columns(table)
+    there = controls[(controls[keys] == row[keys]).all(axis=1)]
+    finding = f"{subject} {place}: recovery {recovery}, over {recovery.n} pairs."
+    return f"{finding} {controls_in_words(there)}".strip()
+
+
+def controls_in_words(rows: pd.DataFrame) -> str:
+    """A sentence on the rows of `PatchResult.controls` for one cell."""
+    parts = [
+        f"{_CONTROLS[row['control']]} recovers {estimate_of(row, 'recovery')}"
+        for _, row in rows.iterrows()
+    ]
+    return f"There, a control patch {', and one '.join(parts)}." if parts else ""

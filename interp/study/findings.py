@@ -10,7 +10,7 @@ from interp.activations.view import Activations
 from interp.analysis.cka_sweep import CKASweepResult
 from interp.analysis.divergence import divergence
 from interp.analysis.pairing import Pair
-from interp.analysis.patching import patch
+from interp.analysis.patching import controls_in_words, patch
 from interp.analysis.probing import probe
 from interp.analysis.rates import METRICS, overall, rates
 from interp.analysis.result import Result
@@ -149,11 +149,23 @@ def patch_finding(
     }
     finding = " ".join(
         f"{direction.capitalize()}: {result.finding[0].lower()}{result.finding[1:]}"
-        for direction, result in results.items()
+        + _controls(model, each, site, result.onset_layer)
+        for (direction, result), each in zip(results.items(), both, strict=True)
     )
     return finding_of(
         "patch", forward, metrics, **_side_by_side(results, "direction"), finding=finding
     )
+
+
+def _controls(model: Model, pairs: Sequence[Pair], site: str, onset: int | None) -> str:
+    """Only at the cell that the finding names, since each control costs as much as the patch."""
+    if onset is None:
+        return ""
+    try:
+        result = patch(model, pairs, site, -1, layers=[onset], controls=["same_class", "random"])
+    except CannotAnalyse:
+        result = patch(model, pairs, site, -1, layers=[onset], controls="random")
+    return f" {controls_in_words(result.controls)}"
 
 
 def _need_rows(acts: Activations) -> None:

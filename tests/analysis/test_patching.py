@@ -6,52 +6,23 @@ import torch
 
 import interp
 from interp.analysis.contrast import UNMATCHED, contrasts
+from tests.analysis.naive import (
+    SOURCE,
+    TARGET,
+    activations,
+    block,
+    hooked,
+    metric,
+    naive,
+    with_values,
+)
 from tests.tiny import tiny_network
-
-SOURCE = [5, 9, 33, 71, 12, 40, 41, 42]
-TARGET = [5, 9, 60, 18, 12, 40, 41, 42]
-
-
-def logprob(network, prompt, answer):
-    logits = network(torch.tensor([[*prompt, *answer]])).logits[0].log_softmax(-1)
-    return sum(logits[len(prompt) - 1 + at, token].item() for at, token in enumerate(answer))
-
-
-def metric(network, prompt, pair):
-    return logprob(network, prompt, pair.source_answer) - logprob(
-        network, prompt, pair.target_answer
-    )
-
-
-@torch.no_grad()
-def naive(network, module, pair, position, features=slice(None), of_input=False):
-    """One full pass for each answer, with a plain hook."""
-    seen = []
-
-    def values(args, output):
-        return args[0] if of_input else output[0] if isinstance(output, tuple) else output
-
-    def hooked(function):
-        if of_input:
-            return module.register_forward_pre_hook(lambda _, args: function(values(args, None)))
-        return module.register_forward_hook(lambda _, args, output: function(values(args, output)))
-
-    def put(hidden):
-        hidden[0, len(pair.target) + position, features] = seen[0][0, position, features]
-
-    with hooked(lambda hidden: seen.append(hidden.clone())):
-        network(torch.tensor([pair.source]))
-    with hooked(put):
-        return metric(network, pair.target, pair)
-
-
-def block(network, layer):
-    base = network.base_model
-    return (base.h if hasattr(base, "h") else base.layers)[layer]
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3", "gpt2"])
-@pytest.mark.parametrize("answers", [([7], [8]), ([7, 20, 3], [8, 21]), ([7, 20], [7, 21, 4])])
+@pytest.mark.parametrize(
+    "answers", [([7], [8]), ([7, 20, 3], [8, 21]), ([7, 20], [7, 21, 4]), ([7], [7, 21])]
+)
 def test_matches_a_naive_hook_with_one_pass_a_cell(family, answers):
     network = tiny_network(family)
     pair = interp.Pair(SOURCE, TARGET, *answers)
@@ -111,6 +82,71 @@ def test_unmatched_positions_are_reported_and_not_patched(tiny_model):
     assert sorted(set(result.cells["position"])) == [-7, -6, -2, -1]
 
 
+@pytest.mark.parametrize("answers", [([7], [8]), ([7], [7, 21])])
+def test_kl_is_from_the_sources_distribution_where_the_answers_part(tiny_model, answers):
+    network, shared = tiny_model.network, answers[1][:-1]
+
+    @torch.no_grad()
+    def logprobs(prompt):
+        return network(torch.tensor([[*prompt, *shared]])).logits[0, -1].log_softmax(-1)
+
+    def kl():
+        return torch.kl_div(logprobs(TARGET), source, log_target=True).sum().item()
+
+    source, values = logprobs(SOURCE), activations(network, block(network, 0), SOURCE)
+    with hooked(block(network, 0), lambda hidden: hidden[2].copy_(values[2])):
+        patched = kl()
+    result = interp.patch(tiny_model, interp.Pair(SOURCE, TARGET, *answers), at=2, metric="kl")
+    assert result.cells["metric"][0] == pytest.approx(patched, abs=1e-4)
+    assert result.cells["recovery"][0] == pytest.approx(1 - patched / kl(), abs=1e-3)
+
+
+def test_the_same_class_control_takes_another_pairs_target(tiny_model):
+    other = [5, 9, 61, 19, 12, 40, 41, 42]
+    pairs = [interp.Pair(SOURCE, each, [7], [8]) for each in (TARGET, other)]
+    result = interp.patch(tiny_model, pairs, at=-1, layers=[1], controls="same_class")
+    network, ends = tiny_model.network, result.pairs
+    swapped = [replace(pairs[0], source=other), replace(pairs[1], source=TARGET)]
+    patched = np.array([naive(network, block(network, 1), pair, -1) for pair in swapped])
+    expected = ((patched - ends["target"]) / ends["gap"]).mean()
+    assert result.controls["recovery"].tolist() == pytest.approx([expected], abs=1e-3)
+    assert "own class recovers" in result.finding
+    assert result.chart().table["direction"].nunique() == 2
+    with pytest.raises(interp.CannotAnalyse, match="two pairs"):
+        interp.patch(tiny_model, pairs[0], controls="same_class")
+
+
+def test_the_random_control_moves_as_far_as_the_real_patch(tiny_model):
+    network, pair, seen = tiny_model.network, interp.Pair(SOURCE, TARGET, [7], [8]), []
+    ours, theirs = (activations(network, block(network, 1), each)[-1] for each in (TARGET, SOURCE))
+
+    def control(seed):
+        model = replace(tiny_model, shares_prefixes=False, token_budget=8)
+        result = interp.patch(model, pair, at=-1, layers=[1], controls="random", seed=seed)
+        return result.controls["recovery"][0]
+
+    with hooked(block(network, 2), lambda hidden: seen.append(hidden[-1] - ours), of_input=True):
+        first = control(0)
+    (step,) = [s for s in seen if s.norm() > 1e-3 and (s - theirs + ours).norm() > 1e-3]
+    assert step.norm().item() == pytest.approx((theirs - ours).norm().item(), rel=1e-4)
+    assert first == control(0) != control(1)
+
+
+def test_patching_from_another_checkpoint_on_one_prompt(tiny_model, tiny_folder_after):
+    later, pair = interp.load(tiny_folder_after), interp.Pair(TARGET, TARGET, [7], [8])
+    before, after = tiny_model.network, later.network
+    options = {"at": "all", "together": True, "source_model": tiny_model}
+    result = interp.patch(later, pair, "mlp_out", **options)
+    assert result.pairs["source"][0] == pytest.approx(metric(before, TARGET, pair), abs=1e-4)
+    assert len(result.cells) == 3
+    for cell in result.cells.itertuples():
+        values = activations(before, block(before, cell.layer).mlp, TARGET)
+        expected = with_values(after, block(after, cell.layer).mlp, pair, slice(0, 8), values)
+        assert cell.metric == pytest.approx(expected, abs=1e-4)
+    with pytest.raises(interp.InputError, match="depth or width"):
+        interp.patch(later, pair, source_model=tiny_network("llama", hidden_size=16))
+
+
 def reply(name, request, tools, text, hallucinated):
     messages = [{"role": "user", "content": request}, {"role": "assistant", "content": text}]
     tools = [interp.Tool(tool, "Does a job.") for tool in tools]
@@ -159,6 +195,8 @@ def test_trajectories_are_cut_at_prompt_end_and_aligned_by_span(tiny_model):
         (interp.Pair(SOURCE, TARGET, [], [7]), {}, "empty"),
         (interp.Pair(SOURCE, TARGET, [7], [8]), {"layers": [9]}, "unknown layer 9"),
         (interp.Pair(SOURCE, TARGET, [7], [8]), {"at": "query"}, "no pair's target has"),
+        (interp.Pair(SOURCE, TARGET, [7], [8]), {"controls": "none"}, "unknown control"),
+        (interp.Pair(SOURCE, TARGET, [7], [8]), {"metric": "prob"}, "unknown metric"),
         (interp.Pair(SOURCE, TARGET, [7], [8]), {"by_head": True}, 'site="z"'),
     ],
 )

@@ -1,0 +1,146 @@
+"""Exact patching of a list of cells, with activations from the source or from a control."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from interp.analysis.cells import Cell, in_chunks
+from interp.analysis.contrast import UNMATCHED, Contrast, align
+from interp.analysis.readout import Reading, Trial, measure
+from interp.errors import CannotAnalyse, InputError
+from interp.files import fingerprint
+from interp.models.jobs import Edit
+from interp.models.model import Model
+from interp.progress import progress
+
+Control = Literal["same_class", "random"]
+Metric = Literal["logprob", "kl"]
+SOURCE = "source"
+
+
+@dataclass(frozen=True)
+class Transplants:
+    ends: np.ndarray
+    """(pair, 2): the metric of the unpatched source and target."""
+    metrics: dict[str, dict[Cell, float]]
+    """For `SOURCE` and for each control, the patched metric of each cell."""
+
+
+def transplant(
+    model: Model,
+    found: Sequence[Contrast],
+    cells: Sequence[Sequence[Cell]],
+    *,
+    source_model: Model | None = None,
+    metric: Metric = "logprob",
+    controls: Sequence[Control] = (),
+    seed: int = 0,
+) -> Transplants:
+    """`cells` lists each pair's cells, all of whose positions have a counterpart in its source."""
+    donors = {SOURCE: (source_model or model, found)}
+    if "same_class" in controls:
+        donors["same_class"] = (model, _with_peers_as_sources(found))
+    ends = np.zeros((len(found), 2))
+    metrics: dict[str, dict[Cell, float]] = {name: {} for name in (SOURCE, *controls)}
+
+    with progress("patch", sum(map(len, cells)) * len(metrics), unit="cell") as bar:
+        for chunk in in_chunks(cells):
+            points = {cell.point for n in chunk for cell in cells[n]}
+            edits: dict[tuple[str, Cell], Edit | None] = {}
+            references: dict[int, Tensor | None] = dict.fromkeys(chunk)
+            for name, (donor, contrasts) in donors.items():
+                trials = [source_trial(contrasts[n], cells[n]) for n in chunk]
+                for n, reading in zip(chunk, measure(donor, trials, points), strict=True):
+                    # In a prefix that two runs of one model share, there is nothing to patch.
+                    same = contrasts[n].shared if donor is model else 0
+                    for cell in cells[n]:
+                        if not (matched := cell.matched(contrasts[n])):
+                            bar.update()
+                            continue
+                        take = _taker(matched, contrasts[n], reading)
+                        live = matched.positions.max() >= same
+                        edits[name, cell] = matched.edit(take) if live else None
+                        if name == SOURCE and "random" in controls:
+                            noise = _random_like(take, cell, seed)
+                            edits["random", cell] = matched.edit(noise) if live else None
+                    if name == SOURCE and metric == "kl":
+                        references[n] = reading.logprobs
+                    elif name == SOURCE:
+                        ends[n, 0] = reading.metric
+
+            plain = {n: Trial(found[n], found[n].target, reference=references[n]) for n in chunk}
+            edited = {key: plain[key[1].pair]._replace(edits=[e]) for key, e in edits.items() if e}
+            bar.update(len(edits) - len(edited))
+            readings = measure(model, [*plain.values(), *edited.values()], bar=bar)
+            ends[chunk, 1] = [reading.metric for reading in readings[: len(chunk)]]
+            patched = dict(zip(edited, readings[len(chunk) :], strict=True))
+            for key in edits:
+                name, cell = key
+                metrics[name][cell] = patched[key].metric if key in patched else ends[cell.pair, 1]
+    return Transplants(ends, metrics)
+
+
+def source_trial(contrast: Contrast, cells: Sequence[Cell]) -> Trial:
+    """The source's run, read wherever these cells need it, and always at its last token."""
+    wanted = {int(at) for cell in cells for at in contrast.matches[cell.positions]}
+    wanted.add(len(contrast.source.ids) - 1)
+    return Trial(contrast, contrast.source, read=sorted(wanted - {UNMATCHED}))
+
+
+Change = Callable[[Tensor, np.ndarray], Tensor]
+
+
+def _taker(cell: Cell, contrast: Contrast, reading: Reading) -> Change:
+    return lambda _, at: reading.at(cell.point, contrast.matches[at])[:, cell.features]
+
+
+def _random_like(take: Change, cell: Cell, seed: int) -> Change:
+    """Moves each token as far as `take` would, in a random direction."""
+
+    def change(values: Tensor, positions: np.ndarray) -> Tensor:
+        key = int(fingerprint(seed, cell.key()), 16)
+        # Drawn for each position, so that how a prompt is split into passes changes nothing.
+        draws = [np.random.default_rng([key, at]).normal(size=values.shape[1]) for at in positions]
+        directions = torch.nn.functional.normalize(torch.tensor(np.array(draws)).float(), dim=1)
+        own = values.float().cpu()
+        return own + directions * (take(values, positions).float() - own).norm(dim=1, keepdim=True)
+
+    return change
+
+
+def _with_peers_as_sources(found: Sequence[Contrast]) -> list[Contrast]:
+    """Each target gets the next different target as its source, from another group if any."""
+    peers = []
+    for number, contrast in enumerate(found):
+        others = (
+            other
+            for other in (*found[number + 1 :], *found[:number])
+            if not np.array_equal(other.target.ids, contrast.target.ids)
+        )
+        peer = min(others, key=lambda other: other.group == contrast.group, default=None)
+        if peer is None:
+            raise CannotAnalyse("the same_class control needs two pairs with different targets")
+        matches = align(peer.target, contrast.target)
+        peers.append(replace(contrast, source=peer.target, matches=matches))
+    return peers
+
+
+def check_twins(model: Model, source_model: Model, cells: Sequence[Sequence[Cell]]) -> None:
+    """Activations mean the same only in two checkpoints of one model."""
+    both = f"{source_model.name} and {model.name}"
+    widths = (each.layout.widths for each in (model, source_model))
+    points = {cell.point for each in cells for cell in each}
+    ours, theirs = ({point: known.get(point) for point in points} for known in widths)
+    if ours != theirs or model.n_layers != source_model.n_layers:
+        raise InputError(
+            f"{both} differ in depth or width, so one cannot be patched into the other"
+        )
+    tokenizers = [each.chat.given_tokenizer for each in (model, source_model)]
+    if model.vocabulary_size != source_model.vocabulary_size or (
+        None not in tokenizers and tokenizers[0].get_vocab() != tokenizers[1].get_vocab()
+    ):
+        raise InputError(f"{both} have different vocabularies, so they cannot read the same tokens")
