@@ -15,6 +15,7 @@ from interp.analysis.cells import (
     estimate_of,
     grid,
     in_chunks,
+    pairs_in_words,
     place_of,
     summarise,
 )
@@ -100,7 +101,7 @@ def ablate(
         table=table,
         finding=(
             f"Setting {site} to {replacement} has its largest effect at {place_of(top)}: "
-            f"{effect:+.2f} nats towards the source's answer, over {effect.n} pairs."
+            f"{effect:+.2f} nats towards the source's answer, over {pairs_in_words(effect.n)}."
         ),
         method=(
             f"Ablation of {site} to {replacement} in {model.name}, one cell at a time, in the "

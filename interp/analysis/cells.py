@@ -114,6 +114,10 @@ def place_of(row: pd.Series) -> str:
     return ", ".join(f"{name} {row[name] if name == 'span' else int(row[name])}" for name in names)
 
 
+def pairs_in_words(count: int) -> str:
+    return "1 pair" if count == 1 else f"{count} pairs"
+
+
 def estimate_of(row: pd.Series, value: str) -> Estimate:
     return Estimate(row[value], row["low"], row["high"], int(row["n"]))
 

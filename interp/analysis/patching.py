@@ -13,6 +13,7 @@ from interp.analysis.cells import (
     estimate_of,
     grid,
     key_columns,
+    pairs_in_words,
     place_of,
     summarise,
 )
@@ -217,7 +218,7 @@ def _finding(table: pd.DataFrame, controls: pd.DataFrame, site: str, onset: int 
         subject, place = f"Patching {site} has its largest effect at", place_of(row)
     recovery, keys = estimate_of(row, "recovery"), key_columns(table)
     there = controls[(controls[keys] == row[keys]).all(axis=1)]
-    finding = f"{subject} {place}: recovery {recovery}, over {recovery.n} pairs."
+    finding = f"{subject} {place}: recovery {recovery}, over {pairs_in_words(recovery.n)}."
     return f"{finding} {controls_in_words(there)}".strip()
 
 
