@@ -1,5 +1,6 @@
 """At which layers two classes of trajectory part."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,9 +30,11 @@ class DivergenceResult(Result):
 
     The null band holds 95% of the null draws at each layer. `p_value` is family-wise: it allows
     for looking at every layer. `norm_positive` and `norm_negative` are the classes' mean norms.
+    Given a list of sites, the table starts with `site`, and `p_value` allows for all of them.
     """
 
     site: str
+    """Of several sites, the one at which divergence peaks."""
     positive: str
     negative: str
     n: int
@@ -40,7 +43,8 @@ class DivergenceResult(Result):
     peak_layer: int | None
 
     def chart(self) -> Chart:
-        options = {"site": self.site, "positive": self.positive, "negative": self.negative}
+        site = None if "site" in self.table else self.site
+        options = {"site": site, "positive": self.positive, "negative": self.negative}
         return Chart("divergence", self.table, options)
 
 
@@ -48,7 +52,7 @@ def divergence(
     a: Activations | np.ndarray,
     label: Any,
     groups: Any = None,
-    site: str = "resid_post",
+    site: str | Sequence[str] = "resid_post",
     *,
     at: Any = None,
     positive: Any = None,
@@ -63,11 +67,15 @@ def divergence(
 
     `label`, `groups` and `within` are columns of `meta`, or arrays. `groups` defaults to `case`,
     or else the example. `positive` sets one label against the rest. With `within`, rows are
-    compared only with rows that have the same value, such as the same `condition`.
+    compared only with rows that have the same value, such as the same `condition`. `site` may
+    be a list, whose sites are then tested as one family.
     """
-    site, captured = site_name(site), isinstance(a, Activations)
-    given = as_activations(a, site, at)
-    layers = given.layers_of(site)
+    listed, captured = not isinstance(site, str), isinstance(a, Activations)
+    sites = list(dict.fromkeys(map(site_name, [site] if isinstance(site, str) else site)))
+    if not sites or (len(sites) > 1 and not captured):
+        raise InputError("name one site for an array, or one or more for Activations")
+    given = as_activations(a, sites[0], at)
+    points = [(name, layer) for name in sites for layer in given.layers_of(name)]
     acts, values, units, label_notes = labelled_rows(given, label, groups, positive=positive)
     y, names = _two_classes(values, label, positive)
     strata = pd.Series(np.zeros(len(acts)))
@@ -87,21 +95,24 @@ def divergence(
 
     samples, nulls, norms = [], [], []
     hashes = [0] * len(y)
-    for layer in tqdm(layers, desc="Divergence", unit="layer", delay=2, leave=False):
-        x = acts.layer(layer, site)
-        sample, null = separation(x, f"layer {layer}")
+    for name, layer in tqdm(points, desc="Divergence", unit="layer", delay=2, leave=False):
+        x = acts.layer(layer, name)
+        sample, null = separation(x, f"layer {layer} of {name}")
         norm = np.sqrt(np.einsum("ij,ij->i", x, x, dtype=float))
         hashes = [hash((h, row.tobytes())) for h, row in zip(hashes, x, strict=True)]
         samples.append(sample)
         nulls.append(null)
         norms.append((norm[y].mean(), norm[~y].mean()))
-    table = _table(layers, np.array(samples), np.array(nulls), np.array(norms))
+    table = _table([k for _, k in points], np.array(samples), np.array(nulls), np.array(norms))
+    if listed:
+        table.insert(0, "site", [name for name, _ in points])
+    site_of = np.array([name for name, _ in points])
 
     undefined = table["divergence"].isna()
-    if undefined.any():
+    for name, layers in table["layer"][undefined].groupby(site_of[undefined], sort=False):
         notes.append(
-            f"Divergence is undefined at {name_layers(table['layer'][undefined])}: the rows are "
-            "constant within each class."
+            f"Divergence is undefined at {name_layers(layers)} of {name}: the rows are constant "
+            "within each class."
         )
     if (table["low"].isna() & ~undefined).any():
         notes.append("Some intervals are missing: they need 5 groups, and each class in 3.")
@@ -112,8 +123,9 @@ def divergence(
         )
     above = table["layer"][table["p_value"] <= _LEVEL]
     onset = int(above.min()) if len(above) else None
-    peak = None if undefined.all() else int(table["layer"][table["divergence"].idxmax()])
-    place = site + (f" at {acts.position}" if captured else "")
+    top = 0 if undefined.all() else int(table["divergence"].argmax())
+    peak = None if undefined.all() else points[top][1]
+    place = ", ".join(sites) + (f" at {acts.position}" if captured else "")
     if within is not None:
         place += f", within each {within if isinstance(within, str) else 'stratum'}"
     method = (
@@ -122,14 +134,14 @@ def divergence(
         f"cross-validated over all pairs of {units.max() + 1} groups. 95% intervals: jackknife "
         f"over {blocks.max() + 1} blocks of whole groups. Null: {_DRAWS} sign-flip permutations "
         f"of whole groups' centred labels (seed {seed}); the onset is tested against the maximum "
-        "over layers."
+        f"over layers{' and sites' if len(sites) > 1 else ''}."
     )
     return DivergenceResult(
         table=table,
         finding=_finding(table, names, place, onset, peak, len(y)),
         method=method,
         notes=tuple(notes),
-        site=site,
+        site=points[top][0],
         positive=names[0],
         negative=names[1],
         n=len(y),
@@ -208,18 +220,23 @@ def _finding(
     subject = f"In {place}, {names[0]} and {names[1]} rows"
     if peak is None:
         return f"{subject} have no defined divergence at any layer."
-    top = table[table["layer"] == peak].iloc[0]
+    top = table.iloc[table["divergence"].argmax()]
+    summit = f"layer {peak}" + (f" of {top['site']}" if "site" in table else "")
     estimate = f"{Estimate(top['divergence'], top['low'], top['high'], n):.3f}"
     if onset is None:
         return (
             f"{subject} differ no more than chance allows at any layer. The largest divergence "
-            f"is {estimate}, at layer {peak}."
+            f"is {estimate}, at {summit}."
         )
     measured = table.dropna(subset="divergence")
     start = f"first differ beyond chance at layer {onset}"
     if onset == measured["layer"].min():
         start = f"already differ beyond chance at layer {onset}, the first measured"
+    above = table[table["p_value"] <= _LEVEL]
+    if "site" in table:
+        start += ", in " + " and ".join(above["site"][above["layer"] == onset])
+    tested = "pairs of site and layer" if "site" in table else "layers"
     return (
-        f"{subject} {start} ({(table['p_value'] <= _LEVEL).sum()} of {len(measured)} layers do, "
-        f"at a family-wise 5% level). Divergence peaks at layer {peak}: {estimate}."
+        f"{subject} {start} ({len(above)} of {len(measured)} {tested} do, at a family-wise 5% "
+        f"level). Divergence peaks at {summit}: {estimate}."
     )

@@ -1,29 +1,45 @@
 """A value at each layer and position, span or head."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from interp.errors import InputError
 from interp.plots.canvas import Canvas, layer_label, set_label, split
 from interp.plots.chart import Chart
-from interp.plots.style import COLOURS, LINE, count_lines, text_width, wrap
+from interp.plots.style import COLOURS, INK, LINE, count_lines, text_width, wrap
 
 _ROW_AXES = {"head": "Head", "span": "Span", "position": "Position"}
 _DIVERGING = LinearSegmentedColormap.from_list(
     "recovery", ["#7a3000", COLOURS[1], "#ffffff", COLOURS[0], "#003a5c"], N=255
 )
+SEQUENTIAL = LinearSegmentedColormap.from_list("amount", ["#ffffff", COLOURS[0], "#003a5c"])
 _UNDEFINED = "#b3b3b3"
 _MOST_ROW_LABELS = 32
 
 
-def draw_grid(chart: Chart, canvas: Canvas, value: str, label: str) -> float:
-    """The column `value` on one colour scale, with a panel for each `direction`."""
+def draw_grid(
+    chart: Chart,
+    canvas: Canvas,
+    value: str,
+    label: str,
+    *,
+    signed: bool = True,
+    marks: Sequence[tuple[float, str]] = (),
+    gap: str = "Undefined",
+) -> float:
+    """The column `value` on one colour scale, with a panel for each `direction`.
+
+    Up to two `marks`, each a position and its name, are drawn as lines just before that position.
+    `gap` names the cells with no value.
+    """
     table = chart.table
     by = next((name for name in _ROW_AXES if name in table and table[name].notna().any()), None)
     if by is None:
@@ -43,7 +59,9 @@ def draw_grid(chart: Chart, canvas: Canvas, value: str, label: str) -> float:
     room = max(0.6, (canvas.width - max(map(text_width, labels)) - 1.15) / columns)
     largest = table[value].abs().max()
     limit = largest if largest > 0 else 1.0
-    norm = Normalize(-limit, limit)
+    norm = Normalize(-limit if signed else 0, limit)
+    colours = _DIVERGING if signed else SEQUENTIAL
+    styles: list[dict[str, Any]] = [{"color": COLOURS[1]}, {"color": INK, "linestyle": "--"}]
     step = next(s for s in (1, 2, 5, 10, 20, 50, len(layers)) if len(layers) / s <= room / 0.22)
     title_height = label_height = 0.0
     gaps = False
@@ -52,9 +70,12 @@ def draw_grid(chart: Chart, canvas: Canvas, value: str, label: str) -> float:
         gaps |= bool(np.isnan(grid).any())
         ax.set_facecolor(_UNDEFINED)
         # Edges in the cells' own colour hide the seams that PDF viewers draw between them.
-        mesh = ax.pcolormesh(grid, cmap=_DIVERGING, norm=norm, edgecolors="face", lw=0.1)
+        mesh = ax.pcolormesh(grid, cmap=colours, norm=norm, edgecolors="face", lw=0.1)
         mesh.set_rasterized(grid.size > 5000)
         ax.set_ylim(len(keys), 0)
+        for (position, _), style in zip(marks, styles, strict=False):
+            if keys[0] <= position <= keys[-1]:
+                ax.axhline(float(np.searchsorted(keys, position)), zorder=3, clip_on=False, **style)
         ax.spines[:].set_visible(True)
         ax.set_xticks(np.arange(len(layers))[::step] + 0.5, map(str, layers[::step]))
         ax.set_yticks(np.array(shown) + 0.5, labels, parse_math=False, usetex=False)
@@ -66,9 +87,12 @@ def draw_grid(chart: Chart, canvas: Canvas, value: str, label: str) -> float:
             label_height = set_label(ax.xaxis, layer_label(chart.options), room + 0.2)
         if title:
             title_height = max(title_height, canvas.title(ax, title, room))
-    bar = canvas.colour_bar(ScalarMappable(norm, _DIVERGING), panels, each * rows)
+    bar = canvas.colour_bar(ScalarMappable(norm, colours), panels, each * rows)
     set_label(bar.ax.yaxis, label, each * rows)
-    legend = canvas.legend([(Patch(color=_UNDEFINED), "Undefined")] if gaps else [])
+    entries: list[tuple[Any, str]] = [
+        (Line2D([], [], **style), name) for (_, name), style in zip(marks, styles, strict=False)
+    ]
+    legend = canvas.legend(entries + ([(Patch(color=_UNDEFINED), gap)] if gaps else []))
     return rows * (each + title_height + 0.1) + label_height + 0.22 + legend
 
 
@@ -89,5 +113,7 @@ def _row_name(key: Any, by: str, options: dict[str, Any]) -> str:
     tokens = {str(k): token for k, token in (options.get("tokens") or {}).items()}
     token = tokens.get(str(int(key))) if by == "position" else None
     number = str(int(key)).replace("-", "−")
+    if (other := (options.get("other_tokens") or {}).get(str(int(key)))) is not None:
+        return f"“{other}” / “{token}” {number}"
     # Quotes show a token's leading space, and tell it from the number.
     return number if token is None else f"“{token}” {number}"

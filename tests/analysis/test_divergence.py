@@ -103,3 +103,19 @@ def test_bad_input_is_refused():
         divergence(x, y, groups=y)
     with pytest.raises(InputError, match="NaN"):
         divergence(x * np.nan, y)
+
+
+def test_several_sites_are_one_family():
+    x, y = planted()
+    noise = np.random.default_rng(1).normal(size=x.shape)
+    acts = Activations.from_arrays({"attn_out": noise, "mlp_out": x})
+    result = divergence(acts, y, site=["attn_out", "mlp_out"])
+    alone = divergence(acts, y, site="attn_out").table
+    together = result.table[result.table["site"] == "attn_out"]
+    assert "site" not in alone
+    assert together["divergence"].tolist() == alone["divergence"].tolist()
+    assert (together["p_value"] >= alone["p_value"]).all()
+    assert (together["p_value"] > alone["p_value"]).any()
+    assert (result.site, result.onset_layer, result.peak_layer) == ("mlp_out", 3, 4)
+    with pytest.raises(InputError, match="one site"):
+        divergence(x, y, site=["attn_out", "mlp_out"])

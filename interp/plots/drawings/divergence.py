@@ -1,4 +1,4 @@
-"""Divergence by layer, with its null band and the norms."""
+"""Divergence by layer, with its null band and the norms; and by layer and token."""
 
 from typing import Any
 
@@ -9,20 +9,22 @@ from matplotlib.ticker import MaxNLocator
 from interp.plots.canvas import Canvas, set_label, split
 from interp.plots.chart import Chart, Kind
 from interp.plots.curves import REFERENCE, by_layer, curves, layer_axis, panel_height
+from interp.plots.heatmap import draw_grid
 from interp.plots.style import GREY, INK, series_style
 
 
 def draw_divergence(chart: Chart, canvas: Canvas) -> float:
     table, height = chart.table, panel_height(canvas)
-    series = split(table, "series")
+    series = split(table, "series", "site")
     has_norms = {"norm_positive", "norm_negative"} <= set(table)
     panels = canvas.panels([height, 0.7] if has_norms else [1])
     ax = panels[0]
     entries = curves(ax, series, "divergence", "Divergence")
     if {"null_low", "null_high"} <= set(table) and table.null_high.notna().any():
+        band: dict[str, Any] = {"color": GREY, "alpha": 0.25 / len(series), "lw": 0}
         for _, rows in series:
             rows = by_layer(rows)
-            ax.fill_between(rows.layer, rows.null_low, rows.null_high, color=GREY, alpha=0.25, lw=0)
+            ax.fill_between(rows.layer, rows.null_low, rows.null_high, **band)
         entries.append((Patch(color=GREY, alpha=0.25, linewidth=0), "Shuffled labels"))
     ax.axhline(0, **REFERENCE)
     set_label(ax.yaxis, "Divergence", height)
@@ -45,10 +47,18 @@ def draw_divergence(chart: Chart, canvas: Canvas) -> float:
     return height + layer_axis(panels, chart, canvas) + canvas.legend(entries)
 
 
+def draw_token_divergence(chart: Chart, canvas: Canvas) -> float:
+    marks = [(mark["position"], mark["name"]) for mark in chart.options.get("marks", ())]
+    return draw_grid(
+        chart, canvas, "divergence", "Relative distance", signed=False, marks=marks, gap="Unmatched"
+    )
+
+
 KINDS = {
+    "token_divergence": Kind(draw_token_divergence, ("layer", "position", "divergence")),
     "divergence": Kind(
         draw_divergence,
         ("layer", "divergence", "low", "high"),
         optional_numbers=("null_low", "null_high", "norm_positive", "norm_negative"),
-    )
+    ),
 }
