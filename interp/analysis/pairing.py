@@ -21,6 +21,7 @@ Tokens = str | Sequence[int]
 
 _WORD = re.compile(r"\s*(?:<[^<>\s]*>|\[[A-Z_]+\]|\w+|\S)")
 _REQUEST_KEYS = ("request", "tool")
+_SHORTLIST = 8
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,9 @@ def pairs(
     reply. A request gives one pair: the one whose replies part soonest and whose prompts are most
     alike. Pairs come in that order too. The answers are the two replies up to the first word that
     differs or, given the `model`, up to the first token, which makes patching cheaper.
+
+    Sampled replies often differ by luck alone, and then there is nothing to patch. So given both
+    `model` and `limit`, the pairs with the widest unpatched gap are kept, of up to 8 times as many.
     """
     runs = [as_trajectory(run, index) for index, run in enumerate(runs)]
     if not any(run.labels.get(label) is not None for run in runs):
@@ -88,8 +92,21 @@ def pairs(
             "prompts; give variants of one request the same meta['request'], or build interp.Pair"
         )
     # Likeness is left out of this order, or a limit would keep only the longest requests.
-    chosen = [pair for _, pair in sorted(ranked, key=lambda match: match[0][0])][:limit]
-    return chosen if model is None else [_to_first_difference(model, pair) for pair in chosen]
+    chosen = [pair for _, pair in sorted(ranked, key=lambda match: match[0][0])]
+    if model is None:
+        return chosen[:limit]
+    chosen = [_to_first_difference(model, pair) for pair in chosen[: limit and _SHORTLIST * limit]]
+    return chosen if limit is None or len(chosen) <= limit else _widest_first(model, chosen)[:limit]
+
+
+def _widest_first(model: "Model", candidates: list[Pair]) -> list[Pair]:
+    from interp.analysis.contrast import contrasts
+    from interp.analysis.readout import Trial, measure
+
+    found = contrasts(model, candidates)
+    ends = measure(model, [Trial(c, side) for c in found for side in (c.source, c.target)])
+    order = sorted(range(len(found)), key=lambda n: ends[2 * n + 1].metric - ends[2 * n].metric)
+    return [candidates[n] for n in order]
 
 
 def _request(run: Trajectory, by: str | None) -> str:

@@ -36,7 +36,8 @@ _CAVEATS = {
     "behaviour. It also depends on the inputs' length and variety.",
     "divergence": "A difference between the classes need not be the cause of the behaviour.",
     "patch": "The residual stream at the last token of the last layer recovers 1 by construction, "
-    "so the finding is the layer at which recovery sets in.",
+    "so the finding is the layer at which recovery sets in. Where there were more pairs than were "
+    "asked for, those whose prompts move the model most were kept.",
 }
 _PROBE_NAMES = {"linear": "Linear", "mlp": "MLP"}
 _DIRECTIONS = ("grounded into hallucinating", "hallucinating into grounded")

@@ -172,6 +172,19 @@ def test_pairs_join_variants_of_one_request(tiny_model):
         interp.pairs([RUNS[0], RUNS[3]])
 
 
+def test_a_limit_keeps_the_pairs_with_the_widest_gap(tiny_model):
+    runs = [
+        replace(run, id=f"{run.id}{n}", meta={"request": n}, messages=[asked, run.messages[1]])
+        for n, thing in enumerate(["book", "pen", "key", "account", "city"])
+        for asked in [{"role": "user", "content": f"Find my {thing}."}]
+        for run in RUNS[:2]
+    ]
+    every = interp.pairs(runs, model=tiny_model)
+    gaps = interp.patch(tiny_model, every, at=-1, layers=[0]).pairs["gap"]
+    widest = [every[n] for n in gaps.nlargest(2).index]
+    assert interp.pairs(runs, model=tiny_model, limit=2) == widest != every[:2]
+
+
 def test_trajectories_are_cut_at_prompt_end_and_aligned_by_span(tiny_model):
     (contrast,) = contrasts(tiny_model, interp.pairs(RUNS))
     source, target = contrast.source, contrast.target
