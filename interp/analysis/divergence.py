@@ -234,7 +234,7 @@ def _finding(
         start = f"already differ beyond chance at layer {onset}, the first measured"
     above = table[table["p_value"] <= _LEVEL]
     if "site" in table:
-        start += ", in " + " and ".join(above["site"][above["layer"] == onset])
+        start += ", in " + ", ".join(above["site"][above["layer"] == onset])
     tested = "pairs of site and layer" if "site" in table else "layers"
     return (
         f"{subject} {start} ({len(above)} of {len(measured)} {tested} do, at a family-wise 5% "

@@ -1,7 +1,7 @@
 """How far apart the two runs of a matched pair are, at each layer and token."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -25,7 +25,7 @@ from interp.plots.chart import Chart
 from interp.progress import progress
 
 _HELD_VALUES = 2**26
-_SHOWN_PREFIX = 3
+_CONTEXT = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -41,18 +41,22 @@ class TokenDivergenceResult(Result):
     site: str
     first_differences: tuple[int, ...]
     """For each pair, the position at which its texts first differ."""
-    _marks: list[dict[str, Any]] = field(default_factory=list)
+    _marks: list[dict[str, Any]]
 
     def chart(self) -> Chart:
-        """Of the shared prefix, which is all zeros, only the last few tokens are drawn."""
-        start = min(*self.first_differences, self.table["position"].max()) - _SHOWN_PREFIX
+        """Long shared or unmatched stretches are cut short. A mean needs half of the pairs."""
+        enough = 2 * self.table["n"] >= len(self.first_differences)
+        table = self.table.assign(divergence=self.table["divergence"].where(enough))
+        marked = [self._marks[0]["position"], table["position"].max()]
+        anchors = np.union1d(table["position"][table["divergence"] > 0], marked)
+        near = (anchors[:, None] + np.arange(-_CONTEXT, _CONTEXT + 1)).ravel()
         options: dict[str, Any] = {"site": self.site, "marks": self._marks}
         if len(self.first_differences) == 1:
-            shown = self.tokens[self.tokens["position"] >= start]
+            shown = self.tokens[self.tokens["position"].isin(near)]
             shown = shown.set_index(shown["position"].astype(str))
             options["tokens"] = shown["target"].to_dict()
             options["other_tokens"] = shown["source"][~shown["same"]].dropna().to_dict()
-        return Chart("token_divergence", self.table[self.table["position"] >= start], options)
+        return Chart("token_divergence", table[table["position"].isin(near)], options)
 
 
 @dataclass(frozen=True, eq=False)

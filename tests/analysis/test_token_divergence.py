@@ -32,6 +32,12 @@ def test_unequal_prompts_and_replies_match_transformers(tiny_model):
     assert [line.get_ydata()[0] for line in lines] == [2, 6]
 
 
+def test_long_stretches_with_nothing_to_show_are_cut_short(tiny_model):
+    pair = interp.Pair([*[3] * 30, 8, 9], [*[3] * 30, *[4] * 40, 8, 9], [1], [2])
+    drawn = interp.token_divergence(tiny_model, pair, layers=[0]).chart().table
+    assert drawn["position"].tolist() == [*range(-45, -38), *range(-5, 0)]
+
+
 def test_growing_norms_change_nothing():
     a, b = torch.randn(2, 4, 8, generator=torch.Generator().manual_seed(0))
     np.testing.assert_allclose(
