@@ -23,9 +23,9 @@ from interp.plots.chart import Chart
 GIVEN = "given"
 _METRICS = METRICS | {"unscored": "Unscored"}
 _UNITS = {
-    "spread": "standard deviations along the probe",
+    "spread": "SDs along the probe",
     "vector": "multiples of the vector",
-    "share": "share of the projection removed",
+    "share": "share removed",
 }
 _MOST_BREAKAGE = 0.1
 """A strength that adds more than this to the unscored share is left out of the finding."""
@@ -180,6 +180,10 @@ def _broken(table: pd.DataFrame) -> list[float]:
     return unscored.index[unscored.change > _MOST_BREAKAGE].tolist()
 
 
+def _listed(strengths: Iterable[float]) -> str:
+    return ", ".join(f"{each:g}" for each in strengths)
+
+
 def _points(line: Any) -> str:
     value, low, high = 100 * line[["change", "change_low", "change_high"]]
     return f"{value:+.0f} points (95% CI {low:+.0f} to {high:+.0f}, {line.pairs} pairs)"
@@ -189,9 +193,9 @@ def finding(table: pd.DataFrame) -> str:
     broken = _broken(table)
     usable = _given(table, "hallucination").drop([0.0, *broken]).dropna(subset="change")
     breakage = (
-        f" At strength {', '.join(f'{each:g}' for each in broken)}, over "
+        f" At strength {_listed(broken)}, over "
         f"{100 * _MOST_BREAKAGE:.0f} points more of the replies are unscored, so the rates there "
-        "are no evidence of a cure."
+        "are left out: they are no evidence of a cure, nor of harm."
         if broken
         else ""
     )
@@ -200,16 +204,16 @@ def finding(table: pd.DataFrame) -> str:
     clear = usable[(usable.change_low > 0) | (usable.change_high < 0)]
     strength = (usable if clear.empty else clear).change.abs().idxmax()
     line = usable.loc[strength]
-    if clear.empty:
-        return (
-            "Steering shows no clear change in hallucination: the largest, at strength "
-            f"{strength:g}, is {_points(line)}.{breakage}"
-        )
     beside = "".join(
         f"; {METRICS[name].lower()} by {_points(other)}"
         for name in ("over_refusal", "correct_call")
         if (other := _given(table, name).loc[strength]).pairs
     )
+    if clear.empty:
+        return (
+            f"There is no clear change in hallucination at strength {_listed(usable.index)}. The "
+            f"largest is at {strength:g}, by {_points(line)}{beside}.{breakage}"
+        )
     controls = table[(table.direction != GIVEN) & (table.metric == "hallucination")]
     moved = controls.change[controls.strength == strength].dropna().abs()
     matched = int((moved >= abs(line.change) - 1e-9).sum())

@@ -23,6 +23,7 @@ def draw_steering(chart: Chart, canvas: Canvas) -> float:
     tall, room = 1.4 if canvas.wide else 1.0, (canvas.width - 0.6) / columns - 0.1
     strengths, titles = chart.table.strength, []
     margin = 0.06 * (strengths.max() - strengths.min()) or 1
+    unit, below = chart.options.get("unit"), 0.0
     for index, (ax, (metric, rows)) in enumerate(zip(panels, metrics, strict=True)):
         _draw_metric(ax, rows)
         ax.set(xlim=(strengths.min() - margin, strengths.max() + margin), ylim=(-4, 104))
@@ -31,15 +32,13 @@ def draw_steering(chart: Chart, canvas: Canvas) -> float:
         if index % columns == 0:
             set_label(ax.yaxis, "Rate (%)", tall)
         if last_line:
-            set_label(ax.xaxis, "Strength", room)
+            below = set_label(ax.xaxis, f"Strength ({unit})" if unit else "Strength", room)
         titles.append(canvas.title(ax, metric, room))
-    unit = chart.options.get("unit")
-    name = f"Direction (strength in {unit})" if unit else "Direction"
-    entries = [(Line2D([], [], **series_style(0)), name)]
+    entries = [(Line2D([], [], **series_style(0)), "Steered")]
     if count := chart.table.direction[chart.table["random"] > 0].nunique():
         entries.append((Line2D([], [], **_RANDOM), f"Random, equal norm ({count})"))
     entries.append((Line2D([], [], **REFERENCE), "No steering"))
-    return lines * (tall + max(titles) + 0.05) + 0.4 + canvas.legend(entries)
+    return lines * (tall + max(titles) + 0.05) + below + 0.28 + canvas.legend(entries)
 
 
 def _draw_metric(ax: Axes, rows: pd.DataFrame) -> None:
