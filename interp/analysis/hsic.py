@@ -1,4 +1,4 @@
-"""Linear HSIC over pairs of rows from different groups, with its jackknife.
+"""HSIC over pairs of rows from different groups, with its jackknife.
 
 The unbiased HSIC drops the Gram matrices' diagonals, removes the least-squares fit a[i] + a[j]
 from what is left, and takes the inner product. Here the whole within-group blocks are dropped, so
@@ -8,6 +8,7 @@ A last axis called `sample` is the full data, followed by the data without each 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -48,6 +49,10 @@ class Centred:
     def standardised(self) -> "Centred":
         return Centred(self.raw, self.mean, self.variance, inverse_spread(self.variance))
 
+    def row_squares(self) -> np.ndarray:
+        chunks = (self[at : at + _CHUNK] for at in range(0, len(self.raw), _CHUNK))
+        return np.concatenate([np.einsum("ij,ij->i", chunk, chunk) for chunk in chunks])
+
     def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
         return (self.raw[rows] - self.mean) * self.scale
 
@@ -87,6 +92,17 @@ class Pairs:
         self.sizes = np.bincount(self.groups)[:, None]
         self.rows = self.kept.sum(axis=0)
 
+    @cached_property
+    def members(self) -> list[np.ndarray]:
+        """The rows of each block."""
+        ends = np.cumsum(np.bincount(self.blocks))
+        return np.split(np.argsort(self.blocks, kind="stable"), ends[:-1])
+
+    @cached_property
+    def in_one_block(self) -> tuple[np.ndarray, ...]:
+        """The cells of a Gram matrix whose two rows share a block."""
+        return np.nonzero(self.blocks[:, None] == self.blocks)
+
     def row_sums(self, x: np.ndarray) -> np.ndarray:
         """Each row's inner products with its partners, summed: (row, sample)."""
         own = np.einsum("ij,ij->i", x, (self.by_group @ x)[self.groups])
@@ -112,86 +128,118 @@ class Pairs:
         return (within + ((means - total) / diagonal)[self.groups]) * self.kept
 
 
-def linear_cka(x: Centred, y: Centred, pairs: Pairs, *, debiased: bool) -> np.ndarray:
-    """CKA of each sample; NaN where a side has no variation that separate groups share."""
-    sums = _gram_sums if len(x.raw) <= _GRAM_ROWS else _feature_sums
-    by_block, within_block, rows = sums(x, y, pairs, debiased)
-    total = by_block.sum(axis=1, keepdims=True)
-    products = np.hstack([total, total - 2 * by_block + within_block])  # (xx xy yy, sample)
-    if debiased:
-        fits = [pairs.additive_fit(side) for side in rows]
-    else:
-        fits = [side / pairs.rows - side.sum(axis=0) / (2.0 * pairs.rows**2) for side in rows]
-    xx, xy, yy = products - [2 * np.einsum("ij,ij->j", fits[i], rows[j]) for i, j in _SIDES]
-    # Each side's Gram matrix has a mean diagonal of at least 1, so this is rounding error.
-    defined = (xx > 1e-10 * total[0] + 1e-12) & (yy > 1e-10 * total[2] + 1e-12)
-    if debiased:
-        defined &= pairs.kept_groups.sum(axis=0) >= MIN_GROUPS
-    return np.clip(xy / np.sqrt(np.where(defined, xx * yy, np.nan)), -1, 1)
+class Similarities:
+    """One layer's similarities between rows, with all that CKA needs of that layer alone.
 
+    A linear kernel on many rows stays in feature space, where nothing grows with rows squared.
+    """
 
-_SIDES = ((0, 0), (0, 1), (1, 1))
-_Sums = tuple[np.ndarray, np.ndarray, list[np.ndarray]]
-"""For xx, xy and yy, the Gram products summed over pairs that start in each block and over pairs
-that lie within it, both (3, block); then each side's (row, sample) row sums."""
-
-
-def _gram_sums(x: Centred, y: Centred, pairs: Pairs, debiased: bool) -> _Sums:
-    grams = [side @ side.T for side in (x[:], y[:])]
-    if debiased:
-        for gram in grams:
-            gram[pairs.groups[:, None] == pairs.groups] = 0
-    blocks = [pairs.by_block @ (pairs.by_block @ (grams[i] * grams[j])).T for i, j in _SIDES]
-    rows = [pairs.per_sample((pairs.by_block @ gram).T, np.zeros(len(gram))) for gram in grams]
-    return np.sum(blocks, axis=2), np.array([block.diagonal() for block in blocks]), rows
-
-
-def _feature_sums(x: Centred, y: Centred, pairs: Pairs, debiased: bool) -> _Sums:
-    """Two passes, a block at a time. Nothing grows with the square of the number of rows."""
-    members = _members(pairs.blocks)
-    moments = [np.zeros((len((x, y)[i].mean), len((x, y)[j].mean))) for i, j in _SIDES]
-    block_sums = [np.zeros((len(members), len(side.mean))) for side in (x, y)]
-    by_block, within_block = np.zeros((2, 3, len(members)))
-    for block, rows in enumerate(members):
-        sides = x[rows], y[rows]
-        block_sums[0][block], block_sums[1][block] = (side.sum(axis=0) for side in sides)
-        for k, (i, j) in enumerate(_SIDES):
-            moment = sides[i].T @ sides[j]
-            moments[k] += moment
-            within_block[k, block] = np.vdot(moment, moment)
-    with_blocks, own = np.zeros((2, len(x.raw), len(members))), np.zeros((2, len(x.raw)))
-    for block, rows in enumerate(members):
-        sides = x[rows], y[rows]
-        with_blocks[:, rows] = [side @ sums.T for side, sums in zip(sides, block_sums, strict=True)]
-        for k, (i, j) in enumerate(_SIDES):
-            by_block[k, block] = np.vdot(sides[i] @ moments[k], sides[j])
-        if debiased:
-            dropped, own[:, rows] = _within_groups(sides, pairs.groups[rows])
-            by_block[:, block] -= dropped
-            within_block[:, block] -= dropped
-    return by_block, within_block, [pairs.per_sample(with_blocks[i], own[i]) for i in (0, 1)]
-
-
-def _within_groups(sides: tuple[np.ndarray, ...], groups: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Over pairs within a group: the three Gram products' sums, and each side's row sums."""
-    own = np.array([np.einsum("ij,ij->i", side, side) for side in sides])
-    _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    alone = own[:, sizes[codes] == 1]
-    products = np.array([alone[i] @ alone[j] for i, j in _SIDES])
-    for group in np.flatnonzero(sizes > 1):
-        rows = np.flatnonzero(codes == group)
-        parts = [side[rows] for side in sides]
-        own[:, rows] = [part @ part.sum(axis=0) for part in parts]
-        if len(rows) <= max(part.shape[1] for part in parts):
-            grams = [part @ part.T for part in parts]
-            products += [np.vdot(grams[i], grams[j]) for i, j in _SIDES]
+    def __init__(self, side: Centred, pairs: Pairs, *, debiased: bool, rbf: bool = False) -> None:
+        self._side, self._pairs, self._debiased = side, pairs, debiased
+        self._gram: np.ndarray | None = None
+        if rbf or len(side.raw) <= _GRAM_ROWS:
+            rows = side[:]
+            self._gram = gram = _to_rbf(rows @ rows.T) if rbf else rows @ rows.T
+            if debiased:
+                gram[pairs.groups[:, None] == pairs.groups] = 0
+            self._in_one_block = gram[pairs.in_one_block]
+            sums = pairs.per_sample((pairs.by_block @ gram).T, np.zeros(len(gram)))
         else:
-            products += [np.sum((parts[i].T @ parts[j]) ** 2) for i, j in _SIDES]
-    return products, own
+            sums = _feature_row_sums(side, pairs, debiased)
+        self._row_sums = sums
+        if debiased:
+            self._fit = pairs.additive_fit(sums)
+        else:
+            self._fit = sums / pairs.rows - sums.sum(axis=0) / (2.0 * pairs.rows**2)
+        hsic, uncentred = self._hsic(self)
+        # A layer's similarities are of order 1, so anything less is rounding error.
+        defined = hsic > 1e-10 * uncentred + 1e-12
+        if debiased:
+            defined &= pairs.kept_groups.sum(axis=0) >= MIN_GROUPS
+        self._norm = np.sqrt(np.where(defined, hsic, np.nan))
+
+    @property
+    def nbytes(self) -> int:
+        gram = 0 if self._gram is None else self._gram.nbytes + self._in_one_block.nbytes
+        return self._side.raw.nbytes + gram + 2 * self._fit.nbytes
+
+    def cka(self, other: "Similarities") -> np.ndarray:
+        """CKA of each sample; NaN where a side has no variation that separate groups share."""
+        return np.clip(self._hsic(other)[0] / (self._norm * other._norm), -1, 1)
+
+    def _hsic(self, other: "Similarities") -> tuple[np.ndarray, float]:
+        """HSIC of each sample, up to a factor that CKA cancels; and the sum before centring."""
+        pairs = self._pairs
+        # Products of similarities, over pairs that start in each block and that lie within it.
+        if self._gram is None or other._gram is None:
+            starting, within = _feature_products(self._side, other._side, pairs, self._debiased)
+        else:
+            starting = pairs.by_block @ np.einsum("ij,ij->i", self._gram, other._gram)
+            blocks = pairs.blocks[pairs.in_one_block[0]]
+            within = np.bincount(blocks, self._in_one_block * other._in_one_block)
+        total = starting.sum()
+        products = np.append(total, total - 2 * starting + within)
+        return products - 2 * np.einsum("ij,ij->j", self._fit, other._row_sums), total
 
 
-def _members(codes: np.ndarray) -> list[np.ndarray]:
-    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+def _to_rbf(gram: np.ndarray) -> np.ndarray:
+    """In place: exp(-d^2 / 2m^2) - 1, where m^2 is the median d^2 of rows that differ.
+
+    Centring cancels the 1, and without it a constant layer gives exact zeros.
+    """
+    squares = gram.diagonal().copy()
+    gram *= -2
+    gram += squares
+    gram += squares[:, None]
+    apart = gram[np.triu(gram > 1e-12, 1)]
+    gram /= -2 * np.median(apart, overwrite_input=True) if len(apart) else -1
+    return np.expm1(gram, out=gram)
+
+
+def _feature_row_sums(x: Centred, pairs: Pairs, debiased: bool) -> np.ndarray:
+    block_sums = np.array([x[rows].sum(axis=0) for rows in pairs.members])
+    with_blocks, own = np.zeros((len(x.raw), len(block_sums))), np.zeros(len(x.raw))
+    for rows in pairs.members:
+        part = x[rows]
+        with_blocks[rows] = part @ block_sums.T
+        if debiased:
+            codes = np.unique(pairs.groups[rows], return_inverse=True)[1]
+            group_sums = _summing(codes, codes.max() + 1) @ part
+            own[rows] = np.einsum("ij,ij->i", part, group_sums[codes])
+    return pairs.per_sample(with_blocks, own)
+
+
+def _feature_products(x: Centred, y: Centred, pairs: Pairs, debiased: bool) -> np.ndarray:
+    """Two passes, a block at a time. The two sums of `_hsic`, as (2, block)."""
+
+    def parts(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return (part := x[rows]), (part if y is x else y[rows])
+
+    total, sums = np.zeros((len(x.mean), len(y.mean))), np.zeros((2, len(pairs.members)))
+    for block, rows in enumerate(pairs.members):
+        ours, theirs = parts(rows)
+        moment = ours.T @ theirs
+        total += moment
+        sums[1, block] = np.vdot(moment, moment)
+    for block, rows in enumerate(pairs.members):
+        ours, theirs = parts(rows)
+        sums[0, block] = np.vdot(ours @ total, theirs)
+        if debiased:
+            sums[:, block] -= _within_groups(ours, theirs, pairs.groups[rows])
+    return sums
+
+
+def _within_groups(x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> float:
+    """The products of the two sides' similarities, summed over pairs within a group."""
+    _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    total = (np.einsum("ij,ij->i", x, x) * np.einsum("ij,ij->i", y, y))[sizes[codes] == 1].sum()
+    for group in np.flatnonzero(sizes > 1):
+        ours, theirs = x[codes == group], y[codes == group]
+        if len(ours) <= max(x.shape[1], y.shape[1]):
+            total += np.vdot(ours @ ours.T, theirs @ theirs.T)
+        else:
+            total += np.sum((ours.T @ theirs) ** 2)
+    return float(total)
 
 
 def _summing(codes: np.ndarray, count: int) -> sparse.csr_array:

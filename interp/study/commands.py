@@ -113,12 +113,18 @@ class CKAConfig(_OneModel):
     change: str | None = None
     """What happened between the checkpoints, such as "reasoning RL", for the report."""
     data: tuple[str, ...] = ()
-    """Files of trajectories, each an input set. By default, built-in tool and maths cases."""
+    """Files of trajectories, each an input set. By default, built-in tool and maths cases.
+    With two sets, the first minus the second is reported too."""
     limit: int | None = None
     """Use only the first this many of each set. Of the built-in cases, 160 by default."""
     group: str | None = None
     """Rows that share this column count as one. By default the request, or else the example."""
-    site: str = StudyConfig.site
+    site: tuple[str, ...] = (StudyConfig.site,)
+    """One or more."""
+    estimator: Literal["debiased", "biased", "standardised"] = "debiased"
+    """standardised is debiased, with every channel scaled to unit variance."""
+    kernel: Literal["linear", "rbf"] = "linear"
+    """rbf takes at most 5,000 rows."""
     layers: tuple[int, ...] | None = None
     """By default all."""
     at: str = StudyConfig.at

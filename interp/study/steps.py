@@ -14,6 +14,7 @@ from interp.chat.record import Trajectory
 from interp.errors import CannotAnalyse, InputError
 from interp.journal import locked
 from interp.plots import load_chart, save_figure
+from interp.plots.report import Section
 from interp.study import commands
 from interp.study.config import StudyConfig
 from interp.study.folder import Finding, metric, publish, put_files, read_data, summary_of
@@ -103,14 +104,28 @@ def cka(config: commands.CKAConfig) -> dict[str, Any]:
         tools = matched_variants(seed=config.seed)[: config.limit or StudyConfig.cka_examples]
         sets = {"tool": tools, "maths": interp.cases("maths", limit=len(tools), seed=config.seed)}
     settings = {"site": config.site, "at": config.at, "layers": config.layers}
-    settings |= {"groups": config.group, **config.load_options()}
+    settings |= {"groups": config.group, "estimator": config.estimator, "kernel": config.kernel}
+    settings |= config.load_options()
+    with locked(config.out) as out:
+        result = interp.cka_sweep(config.model, config.after, sets, out / "steps/cka", **settings)
+        findings = [cka_finding(result, config.change)]
+        if len(sets) == 2:
+            findings.append(_difference_finding(result.difference(*sets)))
+        return publish(out, config, findings, title="CKA between checkpoints")
 
-    def compute(out: Path) -> Finding:
-        stores = out / "steps" / "cka"
-        result = interp.cka_sweep(config.model, config.after, sets, stores, **settings)
-        return cka_finding(result, config.change)
 
-    return _report(config, "CKA between checkpoints", compute)
+def _difference_finding(result: Any) -> Finding:
+    """The metric is the largest difference at the last checkpoint."""
+    table = result.table
+    rows = table[table["checkpoint"] == table["checkpoint"].iloc[-1]].dropna(subset="difference")
+    largest = metric(None)
+    if len(rows):
+        row = rows.loc[rows["difference"].abs().idxmax()]
+        largest = metric(row["difference"], row["low"], row["high"])
+    title = "Did one set of inputs move more than the other?"
+    caveat = "Sets that differ in length or variety can differ in CKA for that reason alone."
+    section = Section(title, result.finding, result.chart(), result.method, result.notes, caveat)
+    return Finding("cka_difference", section, {"cka_largest_difference": largest})
 
 
 def patch(config: commands.PatchConfig) -> dict[str, Any]:

@@ -2,7 +2,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import pdist
+from sklearn.metrics.pairwise import rbf_kernel
 
+from benchmarks.coverage_cka import MISUSES, TRIALS, coverage
 from interp.activations.view import Activations
 from interp.analysis import hsic
 from interp.analysis.cka import cka
@@ -97,14 +100,57 @@ def test_wide_noise_is_zero_even_with_copies_in_groups():
     assert "180 rows duplicate" in ungrouped.notes[0]
 
 
-@pytest.mark.parametrize("truth", [0, 0.5, 0.99])
-def test_intervals_cover(truth):
-    rng, groups, covered = np.random.default_rng(0), np.repeat(np.arange(40), [1, 3] * 20), 0
-    for _ in range(100):
-        x, noise = rng.normal(size=(2, 40, 8))[:, groups] + rng.normal(size=(2, 80, 8)) / 2
-        row = cka(x, truth**0.5 * x + (1 - truth) ** 0.5 * noise, groups=groups).table.iloc[0]
-        covered += row["low"] <= truth <= row["high"]
-    assert covered >= 90
+@pytest.mark.parametrize(
+    "name",
+    ["independent", "related, 0.99", "groups of 1 to 6, 0.5", "difference, 0.7 - 0.99, grouped"],
+)
+def test_intervals_cover(name):
+    assert coverage(TRIALS[name], 100, seed=0)["value"] >= 0.9
+
+
+def test_the_coverage_check_can_fail():
+    assert coverage(MISUSES["copies, not grouped, independent"], 10, seed=0)["value"] < 0.5
+
+
+@pytest.mark.parametrize(("estimator", "h"), [("debiased", unbiased_hsic), ("biased", biased_hsic)])
+def test_rbf_equals_the_textbook_on_scikit_learns_kernel(estimator, h):
+    def features(x):
+        gram = rbf_kernel(x, gamma=0.5 / np.median(pdist(x, "sqeuclidean")))
+        return np.linalg.cholesky(gram)
+
+    x, y = related(33)
+    result = cka(x, y, estimator=estimator, kernel="rbf")
+    x, y = features(x), features(y)
+    left_out = [textbook(np.delete(x, i, 0), np.delete(y, i, 0), h) for i in range(33)]
+    assert result.table["cka"].item() == pytest.approx(textbook(x, y, h), abs=1e-9)
+    assert result.replicates[0] == pytest.approx(left_out, abs=1e-9)
+    assert "RBF" in result.finding and "median distance" in result.method
+
+
+def test_rbf_sees_what_linear_cannot_and_has_a_row_limit():
+    x = np.random.default_rng(0).uniform(-1, 1, size=(200, 1))
+    assert value(x, abs(x)) < 0.05 < 0.2 < value(x, abs(x), kernel="rbf")
+    assert np.isnan(value(x, np.ones_like(x), kernel="rbf"))
+    mostly_copies = np.where(x > 0.7, x, 0)
+    assert value(mostly_copies, 1e6 * mostly_copies + 1e4, kernel="rbf") == pytest.approx(1)
+    with pytest.raises(InputError, match="at most 5,000 rows, not 5,001"):
+        cka(*related(5001), kernel="rbf")
+
+
+def test_the_standardised_estimator_ignores_channel_scales():
+    x, y = related()
+    found = value(x * 10.0 ** np.arange(6), y, estimator="standardised")
+    assert found == pytest.approx(textbook(x / x.std(0), y / y.std(0)))
+
+
+def test_a_few_outlying_rows_are_flagged():
+    x, y = np.random.default_rng(0).normal(size=(2, 100, 50))
+    assert not cka(x, y).notes
+    x[:4] += 30
+    y[:4] += 30
+    result = cka(x, y)
+    assert result.table["cka"].item() > 0.9
+    assert "5% of the rows hold over half" in result.notes[0]
 
 
 def test_a_massive_channel_is_flagged():
@@ -124,7 +170,7 @@ def test_constant_and_identical_layers_are_explained():
     assert result.table["cka"][1:].tolist() == pytest.approx([1, 1])
     assert "layer 0: one side is constant" in result.notes[0]
     assert "bit-identical" in result.notes[1]
-    assert result.chart().options == {"estimator": "debiased", "site": "resid_post"}
+    assert result.chart().table["cka"].isna().tolist() == [True, False, False]
 
 
 def test_stores_are_joined_by_id():
@@ -149,12 +195,12 @@ def test_tokens_must_match_and_position_zero_is_left_out():
 
 
 def test_many_rows_need_no_square_matrix():
-    x, y = related(20_000)
+    x, y = related(100_000)
     tracemalloc.start()
     found = value(x, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 20_000**2 * 8 / 20
+    assert peak < 500e6  # a rows-by-rows matrix would take 80 GB
     assert found == pytest.approx(textbook(x, y, biased_hsic), abs=1e-3)
 
 
@@ -171,5 +217,7 @@ def test_bad_input_is_refused():
         cka(x, y * np.nan)
     with pytest.raises(InputError, match="estimator"):
         cka(x, y, estimator="rbf")
+    with pytest.raises(InputError, match="kernel must be one of linear, rbf"):
+        cka(x, y, kernel="cosine")
     with pytest.raises(InputError, match="share no example"):
         cka(store(x, id=np.arange(40)), store(y, id=np.arange(40) + 40))

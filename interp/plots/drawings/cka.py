@@ -1,64 +1,96 @@
-"""CKA by layer."""
+"""CKA by layer, its difference between input sets, and every layer against every layer."""
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from interp.plots.canvas import Canvas, set_label, split
+from interp.errors import InputError
+from interp.plots.canvas import Canvas, Entry, set_label, split
 from interp.plots.chart import Chart, Kind
 from interp.plots.curves import REFERENCE, by_layer, curve, curves, layer_axis, panel_height
-from interp.plots.style import COLOURS, LINE, count_lines, series_style, wrap
+from interp.plots.style import COLOURS, GREY, INK, LINE, SMALL, count_lines, series_style, wrap
 
 _MOST_NAMED_CHECKPOINTS = 3
+_UNDEFINED = "#b3b3b3"
 
 
 def draw_cka(chart: Chart, canvas: Canvas) -> float:
-    table, estimator = chart.table, chart.options.get("estimator")
-    label = f"CKA ({estimator})" if estimator else "CKA"
-    if len(split(table, "checkpoint")) > _MOST_NAMED_CHECKPOINTS:
-        return _draw_cka_sequence(chart, canvas, label)
-    (ax,) = canvas.panels()
-    series = split(table, "checkpoint", "inputs")
-    entries = curves(ax, series, "cka", "CKA")
-    if len(series) == 1 and "cka_standardised" in table and table.cka_standardised.notna().any():
-        rows = by_layer(table)
+    return _draw_by_layer(chart, canvas, "cka", _label(chart))
+
+
+def draw_difference(chart: Chart, canvas: Canvas) -> float:
+    first, second = chart.options.get("first", "first"), chart.options.get("second", "second")
+    return _draw_by_layer(chart, canvas, "difference", f"{_label(chart)}: {first} − {second}")
+
+
+def _label(chart: Chart) -> str:
+    details = [chart.options.get("estimator"), chart.options.get("kernel") == "rbf" and "RBF"]
+    return f"CKA ({', '.join(map(str, filter(None, details)))})" if any(details) else "CKA"
+
+
+def _draw_by_layer(chart: Chart, canvas: Canvas, value: str, label: str) -> float:
+    """A panel for each site, on one scale. Many checkpoints also get one for each input set."""
+    table = chart.table
+    checkpoints = [name for name, _ in split(table, "checkpoint")]
+    sequence = len(checkpoints) > _MOST_NAMED_CHECKPOINTS
+    parts = split(table, "site", "inputs") if sequence else split(table, "site")
+    panels = canvas.panels([1] * len(parts))
+    each = panel_height(canvas) * (1 if len(parts) == 1 else 0.75)
+    height, titles = each * len(parts), 0.0
+    colours = colormaps["viridis"](np.linspace(0.85, 0, len(checkpoints)))
+    entries: list[Entry] = []
+    for ax, (title, rows) in zip(panels, parts, strict=True):
+        if sequence:
+            for name, run in split(rows, "checkpoint"):
+                index = checkpoints.index(name)
+                curve(ax, run, value, series_style(index) | {"color": colours[index]}, alpha=0.1)
+        else:
+            entries = _named_curves(ax, rows, value, chart.options)
+        level, meaning = (1, "Identical") if value == "cka" else (0, "No difference")
+        entries.append((ax.axhline(level, **REFERENCE), meaning))
+        set_label(ax.yaxis, label, each)
+        if title:
+            titles += canvas.title(ax, title, canvas.width * (0.45 if sequence else 0.7))
+    low, high = min(ax.get_ylim()[0] for ax in panels), max(ax.get_ylim()[1] for ax in panels)
+    # Zoom in on small changes, but not so far that rounding error looks like one.
+    least, most = (0.99, 1.0005) if value == "cka" else (-0.005, 0.005)
+    for ax in panels:
+        ax.set_ylim(min(low, least), max(high, most))
+        ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        ax.ticklabel_format(axis="y", useOffset=False)
+    if not sequence:
+        return height + titles + layer_axis(panels, chart, canvas) + canvas.legend(entries)
+    height = _checkpoint_bar(canvas, panels, checkpoints, colours, height)
+    return height + titles + layer_axis(panels, chart, canvas, margin=canvas.width * 0.55)
+
+
+def _named_curves(ax: Axes, rows: pd.DataFrame, value: str, options: dict[str, Any]) -> list[Entry]:
+    only_sets_vary = len(split(rows, "checkpoint")) == 1 and len(split(rows, "inputs")) > 1
+    series = split(rows, "inputs") if only_sets_vary else split(rows, "checkpoint", "inputs")
+    entries = curves(ax, series, value, "CKA" if value == "cka" else "Difference")
+    has_both = "cka_standardised" in rows and options.get("estimator") != "standardised"
+    if len(series) == 1 and has_both and rows.cka_standardised.notna().any():
+        rows = by_layer(rows)
         style: dict[str, Any] = {"color": COLOURS[1], "linewidth": 0.8, "linestyle": "--"}
         (line,) = ax.plot(rows.layer, rows.cka_standardised, **style)
         entries.append((line, "Standardised features"))
-    entries.append((ax.axhline(1, **REFERENCE), "Identical"))
-    _scale_cka(ax)
-    set_label(ax.yaxis, label, panel_height(canvas))
-    return panel_height(canvas) + layer_axis([ax], chart, canvas) + canvas.legend(entries)
+    return entries
 
 
-def _draw_cka_sequence(chart: Chart, canvas: Canvas, label: str) -> float:
-    """A panel for each input set, with checkpoints from light to dark in the table's order."""
-    names = [name for name, _ in split(chart.table, "checkpoint")]
-    colours = colormaps["viridis"](np.linspace(0.85, 0, len(names)))
-    inputs = split(chart.table, "inputs")
-    panels = canvas.panels([1] * len(inputs))
-    each = panel_height(canvas) * (1 if len(inputs) == 1 else 0.75)
+def _checkpoint_bar(
+    canvas: Canvas, panels: list[Axes], names: list[str], colours: np.ndarray, height: float
+) -> float:
+    """Name checkpoints from light to dark, and return the panels' height, which this may raise."""
     ticks = [wrap(name, canvas.width / 4) for name in names]
     tick_height = (max(map(count_lines, ticks)) + 1) * LINE
-    height = max(each * len(inputs), 3 * tick_height)
-    titles = 0.0
-    for ax, (title, rows) in zip(panels, inputs, strict=True):
-        for name, run in split(rows, "checkpoint"):
-            index = names.index(name)
-            curve(ax, run, "cka", series_style(index) | {"color": colours[index]}, alpha=0.1)
-        ax.axhline(1, **REFERENCE)
-        set_label(ax.yaxis, label, each)
-        if title:
-            titles += canvas.title(ax, title, canvas.width * 0.45)
-    low, high = min(ax.get_ylim()[0] for ax in panels), max(ax.get_ylim()[1] for ax in panels)
-    for ax in panels:
-        ax.set_ylim(low, high)
-        _scale_cka(ax)
+    height = max(height, 3 * tick_height)
     scale = ScalarMappable(Normalize(-0.5, len(names) - 0.5), ListedColormap(colours))
     bar = canvas.colour_bar(scale, panels, height)
     step = int(np.ceil(len(names) * tick_height / height))
@@ -67,17 +99,48 @@ def _draw_cka_sequence(chart: Chart, canvas: Canvas, label: str) -> float:
     bar.set_ticks(shown, labels=[ticks[i] for i in shown], parse_math=False)
     bar.ax.invert_yaxis()
     set_label(bar.ax.yaxis, "Checkpoint", height)
-    return height + titles + layer_axis(panels, chart, canvas, margin=canvas.width * 0.55)
+    return height
 
 
-def _scale_cka(ax: Axes) -> None:
-    """Zoom in on small changes, but not so far that rounding error looks like one."""
-    low, high = ax.get_ylim()
-    ax.set_ylim(min(low, 0.99), max(high, 1.0005))
-    ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    ax.ticklabel_format(axis="y", useOffset=False)
+def draw_matrix(chart: Chart, canvas: Canvas) -> float:
+    """Square cells, with the first model's layers up the side and the second's along the foot."""
+    table = chart.table
+    keys = table[["layer_a", "layer_b"]]
+    if keys.duplicated().any() or (keys % 1 != 0).any(axis=None):
+        raise InputError("the chart takes one row for each pair of whole layer numbers")
+    grid = table.pivot(index="layer_a", columns="layer_b", values="cka")
+    (ax,) = canvas.panels()
+    cell = min(canvas.width - 1.15, 3.6) / max(grid.shape)
+    height, width = cell * grid.shape[0], cell * grid.shape[1]
+    # Debiased CKA can fall below zero, and the scale then reaches down to it.
+    norm = Normalize(min(0.0, table.cka.fillna(0).min()), 1)
+    ax.set_facecolor(_UNDEFINED)
+    # Edges in the cells' own colour hide the seams that PDF viewers draw between them.
+    mesh = ax.pcolormesh(grid.to_numpy(), cmap="viridis", norm=norm, edgecolors="face", lw=0.1)
+    mesh.set_rasterized(grid.size > 5000)
+    ax.set_aspect("equal")
+    ax.spines[:].set_visible(True)
+    step = next(s for s in (1, 2, 5, 10, 20, 50, max(grid.shape)) if s * cell >= 0.2)
+    for axis, layers in ((ax.yaxis, grid.index), (ax.xaxis, grid.columns)):
+        shown = np.arange(len(layers))[::step]
+        axis.set_ticks(shown + 0.5, [f"{layer:.0f}" for layer in layers[shown]])
+    first, second = chart.options.get("names") or ("first model", "second model")
+    tall = max(height, 1.6)
+    set_label(ax.yaxis, f"Layer of {first}", tall)
+    below = set_label(ax.xaxis, f"Layer of {second}", max(width, 1.6))
+    # An inset follows the square cells, where a bar of its own would keep the panel's height.
+    inset = ax.inset_axes((1 + 0.08 / width, 0.5 - tall / height / 2, 0.09 / width, tall / height))
+    bar = ax.figure.colorbar(mesh, cax=inset)
+    bar.ax.tick_params(labelsize=SMALL, labelcolor=INK, length=2, width=0.6, color=GREY)
+    bar.ax.spines[:].set_visible(False)
+    site = chart.options.get("site")
+    set_label(bar.ax.yaxis, _label(chart) + (f" of {site}" if site else ""), tall)
+    gaps = [(Patch(color=_UNDEFINED), "Undefined")] if grid.isna().any(axis=None) else []
+    return tall + below + 0.35 + canvas.legend(gaps)
 
 
 KINDS = {
-    "cka": Kind(draw_cka, ("layer", "cka", "low", "high"), optional_numbers=("cka_standardised",))
+    "cka": Kind(draw_cka, ("layer", "cka", "low", "high"), optional_numbers=("cka_standardised",)),
+    "cka_difference": Kind(draw_difference, ("layer", "difference", "low", "high")),
+    "cka_matrix": Kind(draw_matrix, ("layer_a", "layer_b", "cka")),
 }
