@@ -196,3 +196,14 @@ def test_the_commands_flags_reach_the_sweep(tiny_folder, tiny_folder_after, tmp_
     chart = load_chart(tmp_path / "tables" / "cka.csv")
     assert chart.options == {"estimator": "biased", "kernel": "rbf"}
     assert list(chart.table["site"].unique()) == ["attn_out", "z"]
+
+
+@pytest.mark.pretrained
+def test_a_real_base_model_against_its_instruction_tuned_one(smol):
+    inputs = {"maths": interp.cases("maths", limit=12)}
+    sweep = interp.cka_sweep("HuggingFaceTB/SmolLM2-135M", [smol], inputs, layers=[3], device="cpu")
+    base = interp.load("HuggingFaceTB/SmolLM2-135M", tokenizer=smol.tokenizer, device="cpu")
+    sides = [interp.capture(each, inputs["maths"], layers=[3]).layer(3) for each in (base, smol)]
+    wanted = textbook(*(side.astype(float) - side.mean(0) for side in sides))
+    assert sweep.table["cka"].item() == pytest.approx(wanted, abs=1e-5) and wanted < 0.999
+    assert not any("own prompt" in note for note in sweep.notes)

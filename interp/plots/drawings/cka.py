@@ -110,7 +110,7 @@ def draw_matrix(chart: Chart, canvas: Canvas) -> float:
         raise InputError("the chart takes one row for each pair of whole layer numbers")
     grid = table.pivot(index="layer_a", columns="layer_b", values="cka")
     (ax,) = canvas.panels()
-    cell = min(canvas.width - 1.15, 3.6) / max(grid.shape)
+    cell = min((canvas.width - 1.15) / grid.shape[1], min(canvas.width, 3.6) / grid.shape[0])
     height, width = cell * grid.shape[0], cell * grid.shape[1]
     # Debiased CKA can fall below zero, and the scale then reaches down to it.
     norm = Normalize(min(0.0, table.cka.fillna(0).min()), 1)
