@@ -35,7 +35,14 @@ def mean_auroc(scores: np.ndarray, y: np.ndarray, strata: np.ndarray) -> float:
     return float(np.mean([wins.sum() / pairs.sum() for wins, pairs in counts]))
 
 
-def estimate(scores: np.ndarray, y: np.ndarray, strata: np.ndarray, groups: np.ndarray) -> Estimate:
+def estimate(
+    scores: np.ndarray,
+    y: np.ndarray,
+    strata: np.ndarray,
+    groups: np.ndarray,
+    *,
+    cross_validated: bool = True,
+) -> Estimate:
     """`scores` is (row, class); the others are (row,) codes from 0."""
     values, influences, sizes, spreads = [], [], [], []
     used = np.zeros(len(y), dtype=bool)
@@ -61,7 +68,8 @@ def estimate(scores: np.ndarray, y: np.ndarray, strata: np.ndarray, groups: np.n
         inflation = max(1.0, clustered / _model_variance(value, *size))
     else:  # No error to measure the clustering by, so a group counts as one row.
         size, inflation = np.mean(spreads, axis=0), 1.0
-    width = stats.t.ppf(0.975, freedom) ** 2 * _FOLD_CORRELATION * inflation
+    width = stats.t.ppf(0.975, freedom) ** 2 * inflation
+    width *= _FOLD_CORRELATION if cross_validated else 1.0
 
     def excess(truth: float) -> float:
         return (truth - value) ** 2 - width * _model_variance(truth, *size)

@@ -1,18 +1,24 @@
-"""Probes as scikit-learn estimators. Each standardises by its own training rows."""
+"""Probes as scikit-learn estimators. Each scales by its own training rows."""
 
 import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import special
 from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
+from sklearn.svm import LinearSVC
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 _FLOATS = [np.float64, np.float32]
+
+Maps = list[tuple[np.ndarray, np.ndarray]]
+"""(in, out) weights and (out,) biases, with a ReLU between maps. Two classes have one logit."""
 
 
 def scaler(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -28,56 +34,81 @@ def standardise(train: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.nda
     return (train - mean) / scale, (test - mean) / scale
 
 
-class Probe(ClassifierMixin, BaseEstimator):
-    """A scaler and a classifier. A subclass names the classifier and the penalties to try."""
+def _logits(maps: Maps, X: Any) -> np.ndarray:
+    X = X.astype(np.float64)  # In float32, confident probabilities round to 1 and lose their order.
+    for weights, bias in maps[:-1]:
+        X = np.maximum(X @ weights + bias, 0)
+    return X @ maps[-1][0] + maps[-1][1]
 
+
+def _probabilities(logits: np.ndarray) -> np.ndarray:
+    if logits.shape[1] == 1:
+        return special.expit(np.hstack([-logits, logits]))
+    return special.softmax(logits, axis=1)
+
+
+class Probe(ClassifierMixin, BaseEstimator):
+    """A scaler and a classifier. Once fitted it is plain arrays, and so needs no pickle."""
+
+    title: ClassVar[str]
     penalties: ClassVar[tuple[float, ...]]
     """What a sweep chooses from, strongest first."""
-    penalty: float
 
-    def _classifier(self) -> Any:
-        raise NotImplementedError
+    def _scaler(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return scaler(X)
 
-    def _fit(self, classifier: Any, X: Any, y: np.ndarray, penalty: float) -> Any:
+    def _solver(self) -> Any:
+        return None
+
+    def _fit(self, solver: Any, X: Any, y: np.ndarray, penalty: float) -> Maps:
+        """`X` is scaled, and `y` holds codes from 0."""
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any) -> Self:
         X, y = validate_data(self, X, y, dtype=_FLOATS)
-        if not self.penalty > 0:
-            raise ValueError(f"penalty must be positive, not {self.penalty}")
-        self.mean_, self.scale_ = scaler(X)
-        scaled = (X - self.mean_) / self.scale_
-        self.classifier_ = self._fit(self._classifier(), scaled, y, self.penalty)
-        self.classes_ = self.classifier_.classes_
-        self.n_iter_ = self.classifier_.n_iter_
+        check_classification_targets(y)
+        if not (penalty := getattr(self, "penalty", 1.0)) > 0:
+            raise ValueError(f"penalty must be positive, not {penalty}")
+        classes, codes = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise ValueError(f"a probe needs two classes, but y holds one class: {classes[0]!r}")
+        self.mean_, self.scale_ = self._scaler(X)
+        solver = self._solver()
+        self.maps_ = self._fit(solver, (X - self.mean_) / self.scale_, codes, penalty)
+        self.classes_, self.n_iter_ = classes, getattr(solver, "n_iter_", 1)
         return self
 
+    def decision_function(self, X: Any) -> np.ndarray:
+        """(row, class) logits; of two classes, the (row,) log-odds of the second."""
+        logits = self._logits(X)
+        return logits[:, 0] if logits.shape[1] == 1 else logits
+
     def predict_proba(self, X: Any) -> np.ndarray:
-        X = self._scaled(X)
-        return self.classifier_.predict_proba(X)
+        return _probabilities(self._logits(X))
 
     def predict(self, X: Any) -> np.ndarray:
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
-    def _scaled(self, X: Any) -> np.ndarray:
+    def _logits(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return (validate_data(self, X, dtype=_FLOATS, reset=False) - self.mean_) / self.scale_
+        X = validate_data(self, X, dtype=_FLOATS, reset=False)
+        return _logits(self.maps_, (X - self.mean_) / self.scale_)
 
     def _path(
         self, train: Any, y: np.ndarray, test: Any, penalties: Sequence[float]
     ) -> list[np.ndarray]:
         """(test row, class) probabilities for each penalty, from features already scaled."""
-        classifier = self._classifier()
+        solver = self._solver()
         with config_context(assume_finite=True, skip_parameter_validation=True):
-            # In float32, confident probabilities round to 1 and their order is lost.
-            test = test.astype(np.float64)
-            return [self._fit(classifier, train, y, p).predict_proba(test) for p in penalties]
+            fits = (self._fit(solver, train, y, penalty) for penalty in penalties)
+            return [_probabilities(_logits(maps, test)) for maps in fits]
 
 
 class LinearProbe(Probe):
     """Logistic regression. `penalty` is the L2 strength, scikit-learn's 1 / C."""
 
+    title = "logistic"
     penalties = (1000.0, 100.0, 10.0, 1.0)
 
     def __init__(self, *, penalty: float = 10.0, tol: float = 1e-3, max_iter: int = 1000) -> None:
@@ -85,21 +116,68 @@ class LinearProbe(Probe):
         self.tol = tol
         self.max_iter = max_iter
 
-    def decision_function(self, X: Any) -> np.ndarray:
-        X = self._scaled(X)
-        return self.classifier_.decision_function(X)
-
-    def _classifier(self) -> LogisticRegression:
+    def _solver(self) -> LogisticRegression:
         return LogisticRegression(tol=self.tol, max_iter=self.max_iter, warm_start=True)
 
-    def _fit(self, classifier: Any, X: Any, y: np.ndarray, penalty: float) -> Any:
-        classifier.C = 1 / penalty
-        return classifier.fit(X, y)
+    def _fit(self, solver: Any, X: Any, y: np.ndarray, penalty: float) -> Maps:
+        solver.C = 1 / penalty
+        solver.fit(X, y)
+        return [(solver.coef_.T, solver.intercept_)]
+
+
+class MassMeanProbe(Probe):
+    """The difference of the class means, in the features' own units. It has nothing to tune.
+
+    Probabilities treat the classes as Gaussians of one width along the lines between the means.
+    """
+
+    title = "mass-mean"
+    penalties = (np.nan,)
+
+    def _scaler(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # One scale for all: a scale for each feature would turn the direction.
+        mean, scale = scaler(X)
+        return mean, np.full_like(scale, scale.max())
+
+    def _fit(self, solver: Any, X: Any, y: np.ndarray, penalty: float) -> Maps:
+        counts = np.bincount(y)
+        means = np.eye(len(counts))[y].T @ X / counts[:, None]
+        lines = means - means.mean(axis=0)
+        along = np.sum(((X - means[y]) @ lines.T) ** 2) / len(y)
+        variance = max(along / max(np.sum(lines**2), 1e-30), 1e-12)
+        weights, bias = means.T / variance, np.log(counts) - np.sum(means**2, 1) / (2 * variance)
+        return [(np.diff(weights), np.diff(bias)) if len(counts) == 2 else (weights, bias)]
+
+
+class SVMProbe(Probe):
+    """A linear SVM with squared hinge loss. `penalty` is scikit-learn's 1 / C.
+
+    Probabilities come from a logistic fit to the training margins.
+    """
+
+    title = "SVM"
+    penalties = (10000.0, 1000.0, 100.0, 10.0)
+
+    def __init__(self, *, penalty: float = 100.0, tol: float = 1e-3, max_iter: int = 1000) -> None:
+        self.penalty = penalty
+        self.tol = tol
+        self.max_iter = max_iter
+
+    def _solver(self) -> LinearSVC:
+        return LinearSVC(dual=False, tol=self.tol, max_iter=self.max_iter)
+
+    def _fit(self, solver: Any, X: Any, y: np.ndarray, penalty: float) -> Maps:
+        solver.C = 1 / penalty
+        weights = solver.fit(X, y).coef_.T
+        weights = weights / ((X @ weights).std() or 1.0)
+        link = LogisticRegression().fit(X @ weights, y)
+        return [(weights @ link.coef_.T, link.intercept_)]
 
 
 class MLPProbe(Probe):
     """One hidden ReLU layer, trained by Adam for a fixed number of epochs."""
 
+    title = "MLP"
     penalties = (10.0, 0.1)
 
     def __init__(
@@ -110,7 +188,7 @@ class MLPProbe(Probe):
         self.epochs = epochs
         self.random_state = random_state
 
-    def _classifier(self) -> MLPClassifier:
+    def _solver(self) -> MLPClassifier:
         return MLPClassifier(
             (self.hidden,),
             max_iter=self.epochs,
@@ -118,17 +196,40 @@ class MLPProbe(Probe):
             random_state=self.random_state,
         )
 
-    def _fit(self, classifier: Any, X: Any, y: np.ndarray, penalty: float) -> Any:
-        classifier.alpha = penalty
+    def _fit(self, solver: Any, X: Any, y: np.ndarray, penalty: float) -> Maps:
+        solver.alpha = penalty
         # Equal batches: a last batch of a few rows would take a step as long as a full one's.
         batches = -(-len(X) // 512)
-        classifier.batch_size = -(-len(X) // batches)
-        classifier.shuffle = batches > 1
+        solver.batch_size = -(-len(X) // batches)
+        solver.shuffle = batches > 1
         # Adam moves every weight alike, so wide inputs need shorter steps.
-        classifier.learning_rate_init = min(0.1, 0.4 / np.sqrt(X.shape[1]))
+        solver.learning_rate_init = min(0.1, 0.4 / np.sqrt(X.shape[1]))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # Stopping early is the design.
-            return classifier.fit(X, y)
+            solver.fit(X, y)
+        return list(zip(solver.coefs_, solver.intercepts_, strict=True))
 
 
-PROBES: dict[str, type[Probe]] = {"linear": LinearProbe, "mlp": MLPProbe}
+PROBES: dict[str, type[Probe]] = {
+    "linear": LinearProbe,
+    "mlp": MLPProbe,
+    "mass_mean": MassMeanProbe,
+    "svm": SVMProbe,
+}
+
+
+def make_probe(kind: str, seed: int, penalty: float | None = None) -> Probe:
+    """A probe by name, with whichever of the two settings it has."""
+    if not isinstance(kind, str) or kind not in PROBES:
+        raise ValueError(f"unknown probe {kind!r}; there are: {', '.join(PROBES)}")
+    probe, wanted = PROBES[kind](), {"random_state": seed, "penalty": penalty}
+    known = probe.get_params()
+    return probe.set_params(**{k: v for k, v in wanted.items() if k in known and v is not None})
+
+
+def kind_of(probe: Any) -> str:
+    for kind, cls in PROBES.items():
+        if type(probe) is cls:
+            return kind
+    names = ", ".join(cls.__name__ for cls in PROBES.values())
+    raise ValueError(f"expected one of {names}, not a {type(probe).__name__}")

@@ -8,13 +8,15 @@ import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from probes.auroc import mean_auroc
+from probes.estimators import Probe
+from probes.layers import counted
 from probes.metrics import thresholds
 
 FEWEST_FOLDS = 3
 """One to test, one to choose, one to train."""
 
-FitPredict = Callable[[np.ndarray, np.ndarray, Sequence[float]], list[np.ndarray]]
-"""(train rows, test rows, penalties) to a (test row, class) array of probabilities a penalty."""
+FitPredict = Callable[[np.ndarray, np.ndarray, np.ndarray, Sequence[float]], list[np.ndarray]]
+"""(train rows, their labels, test rows, penalties) to (test row, class) probabilities a penalty."""
 
 
 class TooLittleData(ValueError):
@@ -25,6 +27,8 @@ def assign_folds(
     y: np.ndarray, groups: np.ndarray, classes: Sequence[object], folds: int, seed: int
 ) -> np.ndarray:
     """Each row's fold. Every fold holds every class, with fewer folds if that needs it."""
+    if folds < FEWEST_FOLDS:
+        raise ValueError(f"nested folds need folds of at least {FEWEST_FOLDS}, not {folds}")
     if len(classes) < 2:
         raise TooLittleData(f"a probe needs two classes, but the labels hold only {list(classes)}")
     spread = [len(np.unique(groups[y == code])) for code in range(len(classes))]
@@ -39,9 +43,22 @@ def assign_folds(
             return fold
     rarest = classes[spread.index(min(spread))]
     raise TooLittleData(
-        f"class {rarest!r} occurs in only {min(spread)} group(s): too few to "
+        f"class {rarest!r} occurs in only {counted(min(spread), 'group')}: too few to "
         f"put every class in each of {FEWEST_FOLDS} folds"
     )
+
+
+def on_features(estimator: Probe, X: np.ndarray) -> FitPredict:
+    """Fits to rows of one (row, feature) array, each scaled by its own training rows."""
+
+    def fit_predict(
+        train: np.ndarray, y: np.ndarray, test: np.ndarray, penalties: Sequence[float]
+    ) -> list[np.ndarray]:
+        mean, scale = estimator._scaler(known := X[train])
+        known = ((known - mean) / scale).astype(np.float32, copy=False)
+        return estimator._path(known, y, (X[test] - mean) / scale, penalties)
+
+    return fit_predict
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +87,9 @@ def held_out(
     inner = np.zeros((folds, len(penalties), len(y), classes))
     for a, b in combinations(range(folds), 2):
         left_out = (fold == a) | (fold == b)
-        test = np.flatnonzero(left_out)
+        train, test = np.flatnonzero(~left_out), np.flatnonzero(left_out)
         outer = np.where(fold[test] == a, b, a)
-        for index, scores in enumerate(fit_predict(np.flatnonzero(~left_out), test, penalties)):
+        for index, scores in enumerate(fit_predict(train, y[train], test, penalties)):
             inner[outer, index, test] = scores
 
     scores, cuts = np.empty((len(y), classes)), np.empty((len(y), classes, 2))
@@ -82,9 +99,40 @@ def held_out(
         merits = [_merit(each[train], y[train], fold[train]) for each in inner[number]]
         best = int(np.argmax(merits))
         merit[number], chosen[number] = merits[best], penalties[best]
-        scores[test] = fit_predict(train, test, [penalties[best]])[0]
+        scores[test] = fit_predict(train, y[train], test, [penalties[best]])[0]
         cuts[test] = thresholds(inner[number, best, train], y[train])
     return HeldOut(scores, cuts, merit, chosen)
+
+
+@dataclass(frozen=True, eq=False)
+class Tuned:
+    """What cross-validation chooses for a probe that is then fitted to all the rows."""
+
+    penalty: float
+    merit: float
+    """For comparing layers. It is the best of several, so it is no estimate."""
+    cuts: np.ndarray
+    """(class, 2) thresholds from held-out scores, as in `HeldOut`."""
+
+
+def tuned(
+    fit_predict: FitPredict, penalties: Sequence[float], y: np.ndarray, fold: np.ndarray
+) -> Tuned:
+    scores = np.empty((len(penalties), len(y), y.max() + 1))
+    for number in range(fold.max() + 1):
+        train, test = np.flatnonzero(fold != number), np.flatnonzero(fold == number)
+        scores[:, test] = fit_predict(train, y[train], test, penalties)
+    merits = [_merit(each, y, fold) for each in scores]
+    best = int(np.argmax(merits))
+    return Tuned(penalties[best], merits[best], thresholds(scores[best], y))
+
+
+def carried(
+    fit_predict: FitPredict, penalties: Sequence[float], y: np.ndarray, fold: np.ndarray, rows: int
+) -> tuple[np.ndarray, Tuned]:
+    """Tune and fit on the first `len(y)` of `rows` rows, and give the scores of the rest."""
+    choice = tuned(fit_predict, penalties, y, fold)
+    return fit_predict(np.arange(len(y)), y, np.arange(len(y), rows), [choice.penalty])[0], choice
 
 
 def best_in_each_fold(

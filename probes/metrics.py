@@ -23,9 +23,16 @@ def thresholds(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def metrics(
-    scores: np.ndarray, cuts: np.ndarray, y: np.ndarray, fold: np.ndarray
+    scores: np.ndarray,
+    cuts: np.ndarray,
+    y: np.ndarray,
+    fold: np.ndarray,
+    prior: np.ndarray | None = None,
 ) -> dict[str, float]:
-    """From held-out (row, class) `scores`, and each row's `thresholds` from its training folds."""
+    """From held-out (row, class) `scores`, and each row's `thresholds` from its training folds.
+
+    `prior` is the classes' shares in training, if that was not on the other folds.
+    """
     classes = scores.shape[1]
     tests = [fold == number for number in np.unique(fold)]
     each = []
@@ -43,8 +50,9 @@ def metrics(
             }
         )
     # Dividing by the training prior is the rule that maximises balanced accuracy.
-    priors = np.stack([np.bincount(y[~test]) / (~test).sum() for test in tests])
-    right = (scores / priors[fold]).argmax(axis=1) == y
+    if prior is None:
+        prior = np.stack([np.bincount(y[~test]) / (~test).sum() for test in tests])[fold]
+    right = (scores / prior).argmax(axis=1) == y
     balanced = np.mean(np.bincount(y, right) / np.bincount(y))
     means = {name: float(np.mean([row[name] for row in each])) for name in each[0]}
     return means | {"discrimination": float(balanced - 1 / classes)}

@@ -1,4 +1,4 @@
-"""What a sweep returns."""
+"""What a sweep and a transfer return."""
 
 from dataclasses import dataclass
 from html import escape
@@ -7,11 +7,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from probes.layers import name_layers
+
 _SHOWN = {"index": False, "max_rows": 12, "float_format": "%.3f"}
 
 
+class _Shown:
+    table: pd.DataFrame
+    notes: tuple[str, ...]
+
+    def _headline(self) -> str:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        notes = [f"Note: {note}" for note in self.notes]
+        return "\n".join([self._headline(), self.table.to_string(**_SHOWN), *notes])
+
+    def _repr_html_(self) -> str:
+        notes = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
+        table = self.table.to_html(**_SHOWN)
+        return f"<p><b>{escape(self._headline())}</b></p>{table}<ul>{notes}</ul>"
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Sweep:
+class Sweep(_Shown):
     """Held-out results for each layer, and one headline that choosing a layer does not flatter."""
 
     table: pd.DataFrame
@@ -25,10 +44,13 @@ class Sweep:
     best_layer: int
     """The table's peak."""
     band: list[int]
-    """The layers whose paired difference from the peak has an interval that holds 0."""
+    """The layers of the peak's curve whose paired difference from it has 0 in its interval."""
     p_value: float
     """Against "no layer holds the label linearly", whichever the probe. NaN if not tested."""
     probe: str
+    """The kind of probe at the table's peak."""
+    series: pd.DataFrame
+    """A line a curve of the table, the peak's first: its names, auroc, low, high, best_layer."""
     classes: list[Any]
     """Sorted. Of two, the second is the positive one."""
     scores: np.ndarray
@@ -41,16 +63,38 @@ class Sweep:
 
     def _headline(self) -> str:
         tested = "" if np.isnan(self.p_value) else f", p = {self.p_value:.3f}"
+        others = [layer for layer in self.band if layer != self.best_layer]
+        tied = f", tied with {name_layers(others)}" if others else ""
         return (
-            f"{self.probe} probe: AUROC {self.auroc:.3f} (95% interval {self.low:.3f} to "
-            f"{self.high:.3f}{tested}); best layer {self.best_layer}, tied layers {self.band}"
+            f"{self.probe} probe: AUROC {self.auroc:.3f} (95% CI {self.low:.3f} to "
+            f"{self.high:.3f}{tested}); best layer {self.best_layer}{tied}"
         )
 
-    def __repr__(self) -> str:
-        notes = [f"Note: {note}" for note in self.notes]
-        return "\n".join([self._headline(), self.table.to_string(**_SHOWN), *notes])
 
-    def _repr_html_(self) -> str:
-        notes = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
-        table = self.table.to_html(**_SHOWN)
-        return f"<p><b>{escape(self._headline())}</b></p>{table}<ul>{notes}</ul>"
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Transfer(_Shown):
+    """How probes that were tuned and fitted on a source do on a target."""
+
+    table: pd.DataFrame
+    """layer, auroc, low, high and the further metrics, on the target."""
+    auroc: float
+    """At `layer`. Report this: the table's peak would be chosen on the target."""
+    low: float
+    high: float
+    metrics: dict[str, float]
+    """The further metrics, with thresholds from the source."""
+    layer: int
+    """Chosen on the source, as is `penalty`."""
+    penalty: float
+    scores: np.ndarray
+    """(target row, class) probabilities behind `auroc`."""
+    source: Sweep
+    """The same probe under cross-validation on the source."""
+    notes: tuple[str, ...] = ()
+
+    def _headline(self) -> str:
+        return (
+            f"{self.source.probe} probe at layer {self.layer}: AUROC {self.auroc:.3f} "
+            f"(95% CI {self.low:.3f} to {self.high:.3f}) on the target, "
+            f"{self.source.auroc:.3f} on the source"
+        )

@@ -1,38 +1,42 @@
 """A probe at every layer, under grouped nested cross-validation."""
 
-import hashlib
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
-from tqdm import tqdm
 
-from probes.auroc import difference, estimate
-from probes.estimators import PROBES, Probe, standardise
+from probes.auroc import Estimate, difference, estimate
+from probes.estimators import make_probe
 from probes.folds import (
-    FEWEST_FOLDS,
     HeldOut,
     TooLittleData,
     assign_folds,
     best_in_each_fold,
     held_out,
+    on_features,
 )
+from probes.layers import Layers, encode, encode_groups, name_layers
 from probes.metrics import metrics
 from probes.null import RidgeNull, p_value
 from probes.result import Sweep
 
-_SMALL_LAYER = 4_000_000
-"""Below this many numbers, waking BLAS threads costs more than it saves."""
+
+class _Curve(NamedTuple):
+    """One kind of probe over the layers of one array."""
+
+    names: dict[str, str]
+    kind: str
+    numbers: list[int]
+    fits: dict[int, HeldOut]
 
 
 def sweep(
     X: Any,
     y: Any,
     groups: Any = None,
-    probe: str = "linear",
+    probe: str | Sequence[str] = "linear",
     seed: int = 0,
     *,
     layers: Sequence[int] | None = None,
@@ -44,125 +48,118 @@ def sweep(
 
     `X` is (row, layer, feature): an array, or anything with `.shape` and `X[:, k]`, which is read
     a layer at a time. `layers` gives the numbers of its layers. Rows of one group stay in one
-    fold. `probe` is "linear" or "mlp". Raises `TooLittleData` unless every class occurs in at
-    least three groups.
+    fold. `probe` is "linear", "mass_mean", "svm" or "mlp", or a list of them to compare. Raises
+    `TooLittleData` unless every class occurs in at least three groups.
     """
-    X = X if hasattr(X, "shape") else np.asarray(X)
-    numbers = _check(X.shape, probe, layers, folds, permutations)
-    rows, _, width = X.shape
-    y, classes = encode(y, "y", rows)
-    groups, _ = encode(np.arange(rows) if groups is None else groups, "groups", rows)
+    views: list[tuple[dict[str, str], Layers]] = [({}, Layers.of(X, layers))]
+    return sweep_views(views, y, groups, probe, seed, folds, permutations, progress)
+
+
+def sweep_views(
+    views: Sequence[tuple[dict[str, str], Layers]],
+    y: Any,
+    groups: Any,
+    probe: str | Sequence[str],
+    seed: int,
+    folds: int,
+    permutations: int,
+    progress: bool,
+) -> Sweep:
+    """One sweep over several views of the same rows, each with the columns that name it."""
+    listed = isinstance(probe, list | tuple)
+    kinds: Any = probe if listed else [probe]
+    if not (estimators := {kind: make_probe(kind, seed) for kind in kinds}):
+        raise ValueError("name at least one probe")
+    if permutations < 0:
+        raise ValueError(f"permutations must be 0 or more, not {permutations}")
+    rows = len(views[0][1])
+    (y, classes), groups = encode(y, "y", rows), encode_groups(groups, "groups", rows)
     fold = assign_folds(y, groups, classes, folds, seed)
-    varying, copies = _survey(X, numbers)
-
-    notes = []
+    notes = _survey(views, groups)
     if (count := fold.max() + 1) < folds:
-        notes.append(f"Used {count} folds, not {folds}, so that each holds every class.")
-    if constant := [number for number in numbers if number not in varying]:
-        notes.append(f"Undefined at layer(s) {constant}: constant, the same in every row.")
-    if leaked := int((pd.Series(groups).groupby(copies).transform("nunique") > 1).sum()):
-        notes.append(
-            f"{leaked} rows have an exact duplicate in another group, so a probe may be tested "
-            "on rows that it trained on. Give duplicates one group."
-        )
-        warnings.warn(notes[-1], stacklevel=2)
+        notes.insert(0, f"Used {count} folds, not {folds}, so that each holds every class.")
 
-    estimator = PROBES[probe]()
-    if "random_state" in estimator.get_params():
-        estimator.set_params(random_state=seed)
-    null = RidgeNull(y, groups, copies, folds=count, permutations=permutations, seed=seed)
-    fits, statistics = {}, []
-    with threadpool_limits(1 if rows * width < _SMALL_LAYER else None):
-        for number in tqdm(varying, f"{probe} probes", delay=2, leave=False, disable=not progress):
-            layer = _read(X, numbers.index(number))
-            fits[number] = probe_features(estimator, layer, y, fold)
-            statistics.append(null.statistics(layer) if permutations else np.zeros(1))
-
-    found = {number: estimate(fit.scores, y, fold, groups) for number, fit in fits.items()}
-    lines = {
-        number: {"auroc": found[number].value, "low": found[number].low, "high": found[number].high}
-        | metrics(fit.scores, fit.cuts, y, fold)
-        for number, fit in fits.items()
-    }
-    best = max(found, key=lambda number: (found[number].value, fits[number].merit.mean()))
-    chosen, choice = best_in_each_fold(list(fits.values()), fold)
-    headline = estimate(chosen.scores, y, fold, groups)
+    curves, statistics = [], []
+    for names, view in views:
+        # One seed gives the views the same permutations, unless their duplicate rows differ.
+        null = RidgeNull(y, groups, view.copies, folds=count, permutations=permutations, seed=seed)
+        fits: dict[str, dict[int, HeldOut]] = {kind: {} for kind in estimators}
+        with view.threads():
+            for number, layer in view.each(progress):
+                for kind, each in estimators.items():
+                    fits[kind][number] = held_out(on_features(each, layer), each.penalties, y, fold)
+                statistics.append(null.statistics(layer) if permutations else np.zeros(1))
+        curves += [
+            _Curve(names | ({"probe": kind} if listed else {}), kind, view.numbers, fits[kind])
+            for kind in estimators
+        ]
     return Sweep(
-        table=pd.DataFrame([{"layer": number} | lines.get(number, {}) for number in numbers]),
-        auroc=headline.value,
-        low=headline.low,
-        high=headline.high,
-        metrics=metrics(chosen.scores, chosen.cuts, y, fold),
-        best_layer=best,
-        band=[number for number in found if difference(found[best], found[number])[1] <= 0],
+        **_summary(curves, y, fold, groups),
         p_value=p_value(statistics),
-        probe=probe,
         classes=classes,
-        scores=chosen.scores,
         folds=fold,
-        choices=pd.DataFrame(
-            {"fold": range(count), "layer": np.array(varying)[choice], "penalty": chosen.penalty}
-        ),
         notes=tuple(notes),
     )
 
 
-def probe_features(estimator: Probe, X: np.ndarray, y: np.ndarray, fold: np.ndarray) -> HeldOut:
-    """Held-out predictions from one (row, feature) array."""
-
-    def fit_predict(train: np.ndarray, test: np.ndarray, penalties: Sequence[float]) -> list:
-        known, unknown = standardise(X[train], X[test])
-        return estimator._path(known.astype(np.float32, copy=False), y[train], unknown, penalties)
-
-    return held_out(fit_predict, estimator.penalties, y, fold)
+def columns(found: Estimate) -> dict[str, Any]:
+    return {"auroc": found.value, "low": found.low, "high": found.high}
 
 
-def encode(values: Any, name: str, rows: int) -> tuple[np.ndarray, list[Any]]:
-    """Codes from 0, and the sorted values that they stand for."""
-    values = np.asarray(values, dtype=object)
-    if values.shape != (rows,):
-        raise ValueError(f"{name} must have one value for each of {rows} rows, not {values.shape}")
-    codes, found = pd.factorize(values, sort=True)
-    if (codes < 0).any():
-        raise ValueError(f"{name} is missing in {(codes < 0).sum()} row(s); leave those rows out")
-    return codes, [each.item() if isinstance(each, np.generic) else each for each in found]
-
-
-def _check(
-    shape: Sequence[int], probe: str, layers: Sequence[int] | None, folds: int, permutations: int
-) -> list[int]:
-    if len(shape) != 3 or 0 in shape[1:]:
-        raise ValueError(f"X must be (row, layer, feature), not {tuple(shape)}")
-    if probe not in PROBES:
-        raise ValueError(f"unknown probe {probe!r}; there are: {', '.join(PROBES)}")
-    if folds < FEWEST_FOLDS:
-        raise ValueError(f"nested folds need folds of at least {FEWEST_FOLDS}, not {folds}")
-    if permutations < 0:
-        raise ValueError(f"permutations must be 0 or more, not {permutations}")
-    numbers = [int(number) for number in (range(shape[1]) if layers is None else layers)]
-    if not len(numbers) == len(set(numbers)) == shape[1]:
-        raise ValueError(f"layers must name each of X's {shape[1]} layers once, not {numbers}")
-    return numbers
-
-
-def _read(X: Any, index: int) -> np.ndarray:
-    layer = np.asarray(X[:, index])
-    return np.ascontiguousarray(layer, np.result_type(layer.dtype, np.float32))
-
-
-def _survey(X: Any, numbers: list[int]) -> tuple[list[int], np.ndarray]:
-    """The layers that vary, and a code that identical rows share. Fails before any fitting."""
-    digests = [hashlib.sha256() for _ in range(X.shape[0])]
-    varying = []
-    for index, number in enumerate(numbers):
-        layer = _read(X, index)
-        if len(bad := np.flatnonzero(~np.isfinite(layer).all(axis=1))):
-            raise ValueError(f"X holds NaN or infinity at layer {number}, first in row {bad[0]}")
-        # Batching leaves rounding noise in a constant layer, and scaling would magnify it.
-        if (np.ptp(layer, axis=0) > 16 * np.finfo(layer.dtype).eps * np.abs(layer[0])).any():
-            varying.append(number)
-        for digest, row in zip(digests, layer, strict=True):
-            digest.update(row.tobytes())
-    if not varying:
+def _survey(views: Sequence[tuple[dict[str, str], Layers]], groups: np.ndarray) -> list[str]:
+    if not any(view.varying for _, view in views):
         raise TooLittleData("every layer is constant: all rows are the same")
-    return varying, np.unique([digest.hexdigest() for digest in digests], return_inverse=True)[1]
+    notes = []
+    for names, view in views:
+        if constant := [number for number in view.numbers if number not in view.varying]:
+            where = f" of {' at '.join(names.values())}" if names else ""
+            notes.append(
+                f"Undefined at {name_layers(constant)}{where}: constant, the same in every row."
+            )
+    for leak in dict.fromkeys(note for _, view in views for note in view.leaks(groups)):
+        notes.append(leak)
+        warnings.warn(leak, stacklevel=4)
+    return notes
+
+
+def _summary(
+    curves: list[_Curve], y: np.ndarray, fold: np.ndarray, groups: np.ndarray
+) -> dict[str, Any]:
+    """The fields of a `Sweep` that come from the fits. A cell is (curve, layer)."""
+    fits = {(k, layer): fit for k, curve in enumerate(curves) for layer, fit in curve.fits.items()}
+    found = {cell: estimate(fit.scores, y, fold, groups) for cell, fit in fits.items()}
+    lines = {c: columns(found[c]) | metrics(f.scores, f.cuts, y, fold) for c, f in fits.items()}
+
+    def rank(cell: tuple[int, int]) -> tuple[float, float]:
+        return found[cell].value, fits[cell].merit.mean()
+
+    series = []
+    peaks = [max((c for c in fits if c[0] == k), key=rank) for k in sorted({k for k, _ in fits})]
+    peaks.sort(key=rank, reverse=True)
+    for k, layer in peaks:
+        own, _ = best_in_each_fold(list(curves[k].fits.values()), fold)
+        numbers = columns(estimate(own.scores, y, fold, groups))
+        series.append(curves[k].names | numbers | {"best_layer": layer})
+
+    top, best = peaks[0]
+    chosen, choice = best_in_each_fold(list(fits.values()), fold)
+    picked = [list(fits)[index] for index in choice]
+    return columns(estimate(chosen.scores, y, fold, groups)) | {
+        "table": pd.DataFrame(
+            curve.names | {"layer": layer} | lines.get((k, layer), {})
+            for k, curve in enumerate(curves)
+            for layer in curve.numbers
+        ),
+        "metrics": metrics(chosen.scores, chosen.cuts, y, fold),
+        "best_layer": best,
+        "band": [
+            n for n in curves[top].fits if difference(found[top, best], found[top, n])[1] <= 0
+        ],
+        "probe": curves[top].kind,
+        "series": pd.DataFrame(series),
+        "scores": chosen.scores,
+        "choices": pd.DataFrame(
+            {"fold": number, **curves[k].names, "layer": layer, "penalty": chosen.penalty[number]}
+            for number, (k, layer) in enumerate(picked)
+        ),
+    }

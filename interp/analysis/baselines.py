@@ -1,36 +1,38 @@
 """What can be told about a label without activations, on a probe's own folds."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 
-from interp.activations.view import Activations
 from probes import LinearProbe
-from probes.folds import held_out
-from probes.sweeping import probe_features
+from probes.auroc import Estimate
+from probes.folds import FitPredict, on_features
+from probes.layers import counted
 
 _TEXT_PENALTIES = (1.0, 0.1, 0.01)
 _WORD = r"[^\W_]+"  # An underscore splits, so that `get_weather` matches "weather".
 
 
 def baseline_scores(
-    acts: Activations, y: np.ndarray, folds: np.ndarray, condition: np.ndarray | None
+    meta: pd.DataFrame,
+    texts: list[str],
+    condition: np.ndarray | None,
+    held_out_scores: Callable[[FitPredict, Sequence[float]], np.ndarray],
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """Each baseline's held-out (row, class) scores, and notes on those that could not be had."""
     scores, notes = {}, []
-    texts = acts.texts()
     if len(set(texts)) > 1 and any(re.search(_WORD, text) for text in texts):
-        scores["tf-idf"] = _tfidf(texts, y, folds)
+        scores["tf-idf"] = held_out_scores(_tfidf(texts), _TEXT_PENALTIES)
     else:
         notes.append("No tf-idf baseline: the text is missing, or the same in every row.")
 
     features = {
-        "length": _numbers(acts.meta, "length"),
-        "word overlap": _overlap(acts.meta),
-        "confidence": _numbers(acts.meta, "confidence"),
+        "length": _numbers(meta, "length"),
+        "word overlap": _overlap(meta),
+        "confidence": _numbers(meta, "confidence"),
     }
     if condition is not None:
         features["condition"] = np.eye(condition.max() + 1)[condition]
@@ -40,24 +42,31 @@ def baseline_scores(
             notes.append(f"No {name} baseline: what it needs was not recorded.")
             continue
         if not known.all():
-            notes.append(f"The {name} baseline lacks a value in {(~known).sum()} row(s).")
+            notes.append(f"The {name} baseline lacks a value in {counted((~known).sum(), 'row')}.")
             # With a flag beside it the filler has no effect, and no row leaves the comparison.
             values = np.column_stack([np.where(known[:, None], values, values[known][0]), known])
-        scores[name] = probe_features(LinearProbe(), values, y, folds).scores
+        scores[name] = held_out_scores(on_features(LinearProbe(), values), LinearProbe.penalties)
     return scores, notes
 
 
-def _tfidf(texts: list[str], y: np.ndarray, folds: np.ndarray) -> np.ndarray:
+def baseline_table(baselines: dict[str, Estimate]) -> pd.DataFrame:
+    lines = [(key, each.value, each.low, each.high) for key, each in baselines.items()]
+    return pd.DataFrame(lines, columns=["baseline", "auroc", "low", "high"])
+
+
+def _tfidf(texts: list[str]) -> FitPredict:
     counts = CountVectorizer(token_pattern=_WORD, ngram_range=(1, 2)).fit_transform(texts)
 
-    def fit_predict(train: np.ndarray, test: np.ndarray, penalties: Sequence[float]) -> list:
+    def fit_predict(
+        train: np.ndarray, y: np.ndarray, test: np.ndarray, penalties: Sequence[float]
+    ) -> list:
         seen = np.unique(counts[train].indices)
         words = counts[:, seen if len(seen) else [0]]
         weighted = TfidfTransformer(sublinear_tf=True).fit(words[train]).transform(words)
         probe = LinearProbe(tol=1e-5)  # Rows of unit length have small gradients.
-        return probe._path(weighted[train], y[train], weighted[test], penalties)
+        return probe._path(weighted[train], y, weighted[test], penalties)
 
-    return held_out(fit_predict, _TEXT_PENALTIES, y, folds).scores
+    return fit_predict
 
 
 def _numbers(meta: pd.DataFrame, name: str) -> np.ndarray:

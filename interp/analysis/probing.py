@@ -1,31 +1,34 @@
 """Where a label can be decoded, and whether the text alone would have told as much."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 from threadpoolctl import threadpool_limits
 
 import probes
 from interp.activations.view import Activations
-from interp.analysis.baselines import baseline_scores
+from interp.analysis import probe_wording as words
+from interp.analysis.baselines import baseline_scores, baseline_table
+from interp.analysis.probe_inputs import (
+    TOOL,
+    SiteArray,
+    as_input_errors,
+    condition_codes,
+    probe_rows,
+    shared_rows,
+)
 from interp.analysis.result import Result
-from interp.analysis.rows import as_activations, labelled_rows
+from interp.analysis.rows import as_activations, per_row
 from interp.errors import CannotAnalyse, InputError
 from interp.models.names import site_name
 from interp.plots.chart import Chart
 from probes.auroc import Estimate, difference, estimate
-from probes.sweeping import encode
-
-
-class _IfPresent(str):
-    """A default column name: unlike one that the user gave, it may be absent."""
-
-
-_TOOL = _IfPresent("tool")
+from probes.folds import held_out
+from probes.layers import Layers, encode
+from probes.sweeping import sweep_views
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -51,27 +54,31 @@ class ProbeResult(Result):
     within_condition_high: float
     label: str
     site: str
+    """With `position`, where the table's peak lies."""
     position: str
+    series: pd.DataFrame
+    """Each curve's own headline, with its layer chosen inside the folds."""
     sweep: probes.Sweep
 
     def chart(self) -> Chart:
+        table = self.table[["layer", "auroc", "low", "high"]]
         baselines = zip(self.baselines["baseline"], self.baselines["auroc"], strict=True)
-        options = {"label": self.label, "site": self.site, "position": self.position}
-        return Chart(
-            "probe",
-            self.table[["layer", "auroc", "low", "high"]],
-            options | {"band": self.band, "baselines": dict(baselines)},
-        )
+        options = {"label": self.label, "band": self.band, "baselines": dict(baselines)}
+        place = {"site": self.site, "position": self.position}
+        if differing := words.differing(self.table):
+            table = table.assign(series=words.series_names(self.table, differing))
+            options["band_of"] = words.series_names(self.series, differing)[0]
+        return Chart("probe", table, options | {k: place[k] for k in place if k not in differing})
 
 
 def probe(
     acts: Activations | np.ndarray,
     label: Any = "hallucinated",
-    group: Any = _TOOL,
-    site: str = "resid_post",
+    group: Any = TOOL,
+    site: str | Sequence[str] = "resid_post",
     *,
     at: Any = None,
-    probe: str = "linear",
+    probe: str | Sequence[str] = "linear",
     seed: int = 0,
     folds: int = 5,
     permutations: int = 200,
@@ -82,35 +89,38 @@ def probe(
     `label` and `group` are columns of `acts.meta`, or arrays. Rows of one group stay in one fold,
     as do rows with the same prompt. With `group=None`, or with no `tool` column for the default,
     a group is an example. Decodable does not mean that the model uses it.
-    """
-    acts, site = as_activations(acts, site).at(at), site_name(site)
-    layers = acts.layers_of(site)
-    group, notes = _grouping(acts.meta, group)
-    rows = labelled_rows(acts, label, group)
-    acts = rows.acts
-    groups, joined = _join_same_prompts(acts.meta, rows.groups)
-    try:
-        sweep = probes.sweep(
-            _Layers(acts, site),
-            rows.y,
-            groups,
-            probe,
-            seed,
-            layers=layers,
-            folds=folds,
-            permutations=permutations,
-            progress=progress,
-        )
-    except probes.TooLittleData as error:
-        raise CannotAnalyse(" ".join([f"cannot probe: {error}.", *joined])) from None
-    except ValueError as error:
-        raise InputError(str(error)) from None
 
+    `site`, `at` and `probe` ("linear", "mass_mean", "svm" or "mlp") may be lists. Each list adds a
+    column to the table, and the choice among its items is made inside the folds too.
+    """
+    sites = list(dict.fromkeys(map(site_name, _listed(site, "site"))))
+    acts = as_activations(acts, sites[0])
+    views = list({view.position: view for view in map(acts.at, _listed(at, "at"))}.values())
+    if empty := [view.position for view in views if not len(view)]:
+        raise CannotAnalyse(f"there are no rows at {empty[0]}")
     name = label if isinstance(label, str) else "the label"
-    y = encode(rows.y, "label", len(acts))[0]
-    condition, confounded = _condition(acts.meta, y, name)
-    with threadpool_limits(1):
-        scores, lacking = baseline_scores(acts, y, sweep.folds, condition)
+    kept, aligned = shared_rows(views)
+    label, group = (
+        each if each is None or isinstance(each, str) else per_row(views[0], each, what)[kept[0]]
+        for each, what in ((label, "label"), (group, "groups"))
+    )
+    first = views[0].take(kept[0])
+    rows, grouped_by = probe_rows(first, label, group)
+    labelled = per_row(first, label, "label").notna().to_numpy()
+    views = [view.take(own[labelled]) for view, own in zip(views, kept, strict=True)]
+
+    named = [key for key, given in (("site", site), ("position", at)) if _is_list(given)]
+    with as_input_errors(rows.notes):
+        arrays = []
+        for view in views:
+            for each in sites:
+                array, place = SiteArray(view, each), {"site": each, "position": view.position}
+                arrays.append(({key: place[key] for key in named}, Layers.of(array, array.layers)))
+        sweep = sweep_views(arrays, rows.y, rows.groups, probe, seed, folds, permutations, progress)
+
+    y, groups = encode(rows.y, "label", len(rows.y))[0], rows.groups
+    condition, confounded = condition_codes(rows.acts.meta, y, name)
+    scores, lacking = _baselines(views, sweep, y, condition)
     baselines = {key: estimate(each, y, sweep.folds, groups) for key, each in scores.items()}
     best = max(baselines, key=lambda key: baselines[key].value, default=None)
     headline = estimate(sweep.scores, y, sweep.folds, groups)
@@ -119,34 +129,34 @@ def probe(
     if condition is not None:
         within = estimate(sweep.scores, y, sweep.folds * len(y) + condition, groups)
 
+    peak = {"site": sites[0], "position": views[0].position} | sweep.series.iloc[0].to_dict()
+    searched = f"{words.joined(sites)} at {words.joined([view.position for view in views])}"
     finding = [
-        _decodable(sweep, name, f"{site} at {acts.position}"),
-        _versus(best, baselines[best].value, *gain) if best else "No baseline could be computed.",
-        *([] if condition is None else [_within(within)]),
+        words.decodable(sweep, name, f"{peak['site']} at {peak['position']}", searched),
+        *words.curves(sweep),
+        words.versus(best, baselines, gain),
+        *([] if condition is None else [words.within_condition(within)]),
         *confounded,
     ]
+    chosen = words.joined([*words.differing(sweep.table), "layer", "penalty"])
     return ProbeResult(
         table=sweep.table,
         finding=" ".join(finding),
         method=(
-            f"{'MLP' if probe == 'mlp' else 'Logistic'} probes for {name} on standardised {site} "
-            f"at {acts.position}; {len(y)} rows in {groups.max() + 1} groups"
-            f"{f' by {group}' if isinstance(group, str) else ''}; {len(sweep.choices)} stratified "
-            "grouped folds, with layer and penalty chosen in inner folds; AUROC within folds, "
-            f"with 95% intervals by group; {permutations} permutations of a ridge statistic, "
-            f"maximised over layers; seed {seed}."
+            f"{words.kinds(_listed(probe, 'probe'))} probes for {name} on {searched}; "
+            f"{words.sample(groups, grouped_by)}; {len(sweep.choices)} stratified grouped folds, "
+            f"with scaling fitted on training folds and {chosen} chosen in inner folds; AUROC "
+            f"within folds, with 95% CIs by group; {permutations} permutations of a ridge "
+            f"statistic, maximised over all layers probed; seed {seed}."
         ),
-        notes=(*rows.notes, *notes, *joined, *sweep.notes, *lacking),
+        notes=(*aligned, *rows.notes, *sweep.notes, *lacking),
         auroc=sweep.auroc,
         low=sweep.low,
         high=sweep.high,
         best_layer=sweep.best_layer,
         band=sweep.band,
         p_value=sweep.p_value,
-        baselines=pd.DataFrame(
-            [(key, each.value, each.low, each.high) for key, each in baselines.items()],
-            columns=["baseline", "auroc", "low", "high"],
-        ),
+        baselines=baseline_table(baselines),
         best_baseline=best,
         gain=gain[0],
         gain_low=gain[1],
@@ -155,90 +165,42 @@ def probe(
         within_condition_low=within.low,
         within_condition_high=within.high,
         label=name,
-        site=site,
-        position=acts.position,
+        site=peak["site"],
+        position=peak["position"],
+        series=sweep.series,
         sweep=sweep,
     )
 
 
-class _Layers:
-    """One site as a lazy (row, layer, feature) array."""
-
-    def __init__(self, acts: Activations, site: str) -> None:
-        self._acts, self._site, self._layers = acts, site, acts.layers_of(site)
-        width = acts.take([0]).layer(self._layers[0], site).shape[1]
-        self.shape = (len(acts), len(self._layers), width)
-
-    def __getitem__(self, key: tuple[slice, int]) -> np.ndarray:
-        return self._acts.layer(self._layers[key[1]], self._site)
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple)
 
 
-def _grouping(meta: pd.DataFrame, group: Any) -> tuple[Any, list[str]]:
-    def recorded(name: str) -> bool:
-        return name in meta and meta[name].notna().any()
-
-    example = "case" if recorded("case") else "id"
-    if group is _TOOL and not recorded(_TOOL):
-        return example, [f"No row names its tool, so folds are grouped by example ({example})."]
-    return example if group is None else group, []
+def _listed(value: Any, name: str) -> list[Any]:
+    if _is_list(value) and not value:
+        raise InputError(f"{name} is an empty list; name at least one")
+    return list(value) if _is_list(value) else [value]
 
 
-def _join_same_prompts(meta: pd.DataFrame, groups: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    if "prompt_hash" not in meta:
-        return groups, []
-    prompts, count = pd.factorize(meta["prompt_hash"])[0], groups.max() + 1
-    known, size = prompts >= 0, count + prompts.max() + 1
-    links = (np.ones(known.sum()), (groups[known], count + prompts[known]))
-    left, merged = connected_components(sparse.coo_array(links, (size, size)), directed=False)
-    if left == count:
-        return groups, []
-    return merged[groups].astype(int), [
-        f"Groups that share a prompt were joined, so that none straddles folds: {count} "
-        f"groups became {left}."
-    ]
-
-
-def _condition(meta: pd.DataFrame, y: np.ndarray, name: str) -> tuple[np.ndarray | None, list[str]]:
-    """Codes of the condition, where it varies and is not the label under another name."""
-    if "condition" not in meta:
-        return None, []
-    codes, found = pd.factorize(meta["condition"].map(str), use_na_sentinel=False)
-    if len(found) < 2 or name == "condition":
-        return None, []
-    if len(set(zip(codes, y, strict=True))) == len(found) == y.max() + 1:
-        return None, ["The label coincides with the condition, so it is a fact of the input."]
-    return codes, []
-
-
-def _decodable(sweep: probes.Sweep, name: str, place: str) -> str:
-    tested = "" if np.isnan(sweep.p_value) else f", p = {sweep.p_value:.3f}"
-    numbers = f"AUROC {sweep.auroc:.2f} (95% interval {sweep.low:.2f} to {sweep.high:.2f}{tested})"
-    subject = "The label" if name == "the label" else f"The label '{name}'"
-    if sweep.low <= 0.5:
-        verdict = "is inconclusive" if sweep.p_value <= 0.05 else "cannot be told from chance"
-        return f"{subject} is not clearly decodable at any layer of {place}: {numbers} {verdict}."
-    tied = f", with {len(sweep.band) - 1} other layer(s) tied" if len(sweep.band) > 1 else ""
-    doubt = " The linear permutation test does not confirm it." if sweep.p_value > 0.05 else ""
-    return f"{subject} is decodable at layer {sweep.best_layer} of {place}{tied}: {numbers}.{doubt}"
-
-
-def _versus(baseline: str, auroc: float, gain: float, low: float, high: float) -> str:
-    verdict = "beats" if low > 0 else "is worse than" if high < 0 else "is no better than"
-    if low <= 0 < gain:
-        verdict = "is no better, within its interval, than"
-    return (
-        f"The probe {verdict} the best baseline without activations ({baseline}, {auroc:.2f}): "
-        f"gain {gain:+.2f} ({low:+.2f} to {high:+.2f})."
-    )
-
-
-def _within(within: Estimate) -> str:
-    if np.isnan(within.value):
-        return (
-            "No fold has both classes in one condition, so the probe may read only the condition."
-        )
-    doubt = "" if within.low > 0.5 else ", not clearly above chance"
-    return (
-        f"Within a condition, AUROC is {within.value:.2f} "
-        f"({within.low:.2f} to {within.high:.2f}){doubt}."
-    )
+def _baselines(
+    views: list[Activations], sweep: probes.Sweep, y: np.ndarray, condition: np.ndarray | None
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """In each fold, a baseline sees what was visible at the position that the probe chose."""
+    chosen = sweep.choices.get("position", [views[0].position] * len(sweep.choices))
+    position = np.asarray(chosen)[sweep.folds]
+    scores: dict[str, np.ndarray] = {}
+    notes = []
+    for view in views:
+        if (here := position == view.position).any():
+            with threadpool_limits(1):
+                own, lacking = baseline_scores(
+                    view.meta,
+                    view.texts(),
+                    condition,
+                    lambda fit, penalties: held_out(fit, penalties, y, sweep.folds).scores,
+                )
+            notes += lacking
+            for key, values in own.items():
+                # Where a baseline has nothing to go on it ties every row, which is chance.
+                scores.setdefault(key, np.zeros_like(values))[here] = values[here]
+    return scores, list(dict.fromkeys(notes))

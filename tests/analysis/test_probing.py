@@ -38,7 +38,7 @@ def test_each_baseline_reads_what_it_should():
     found = interp.probe(acts, folds=3)
     assert list(found.baselines.baseline) == ["tf-idf", "length", "word overlap", "confidence"]
     assert found.baselines.auroc.min() > 0.97
-    assert "no better" in found.finding
+    assert "is no better" in found.finding
 
 
 def test_a_probe_that_reads_only_the_condition_is_at_chance_within_it():

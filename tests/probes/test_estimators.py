@@ -5,10 +5,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from probes import LinearProbe, MLPProbe
+from probes import LinearProbe, MassMeanProbe, MLPProbe, SVMProbe
 
 
-@pytest.mark.parametrize("probe", [LinearProbe(), MLPProbe()], ids=["linear", "mlp"])
+@pytest.mark.parametrize(
+    "probe", [LinearProbe(), MLPProbe(), MassMeanProbe(), SVMProbe()], ids=repr
+)
 def test_passes_scikit_learns_checks(probe):
     results = check_estimator(probe, on_skip=None, on_fail=None)
     assert [each["check_name"] for each in results if each["status"] == "failed"] == []

@@ -57,8 +57,8 @@ def test_a_folds_own_labels_decide_nothing_about_it():
     fold = assign_folds(y, np.arange(60), [0, 1], 5, 0)
 
     def run(labels):
-        def fit_predict(train, test, penalties):
-            gram, target = X[train].T @ X[train], X[train].T @ (labels[train] - 0.5)
+        def fit_predict(train, known, test, penalties):
+            gram, target = X[train].T @ X[train], X[train].T @ (known - 0.5)
             return [two(X[test] @ np.linalg.solve(gram + p * np.eye(5), target)) for p in penalties]
 
         return held_out(fit_predict, (100, 1), labels, fold)

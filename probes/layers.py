@@ -1,0 +1,110 @@
+"""Checking and reading the arrays that a probe is given."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+from tqdm import tqdm
+
+_SMALL_LAYER = 4_000_000
+"""Below this many numbers, waking BLAS threads costs more than it saves."""
+
+
+@dataclass(frozen=True, eq=False)
+class Layers:
+    """A (row, layer, feature) array that is read a layer at a time."""
+
+    X: Any
+    numbers: list[int]
+    varying: list[int]
+    """The layers that are not the same in every row."""
+    digests: np.ndarray
+    """(row,) equal for identical rows."""
+
+    @classmethod
+    def of(cls, X: Any, layers: Sequence[int] | None, name: str = "X") -> "Layers":
+        """Reads everything once, so that bad numbers fail before any fitting."""
+        X = X if hasattr(X, "shape") else np.asarray(X)
+        if len(X.shape) != 3 or 0 in X.shape:
+            raise ValueError(f"{name} must be (row, layer, feature), not {tuple(X.shape)}")
+        rows, count, _ = X.shape
+        numbers = [int(number) for number in (range(count) if layers is None else layers)]
+        if not len(numbers) == len(set(numbers)) == count:
+            raise ValueError(f"layers must name each of {name}'s {count} layers once: {numbers}")
+        digests, varying = [hashlib.sha256() for _ in range(rows)], []
+        for index, number in enumerate(numbers):
+            layer = _read(X, index)
+            if len(bad := np.flatnonzero(~np.isfinite(layer).all(axis=1))):
+                raise ValueError(
+                    f"{name} holds NaN or infinity at layer {number}, first in row {bad[0]}"
+                )
+            # Batching leaves rounding noise in a constant layer, and scaling would magnify it.
+            if (np.ptp(layer, axis=0) > 16 * np.finfo(layer.dtype).eps * np.abs(layer[0])).any():
+                varying.append(number)
+            for digest, row in zip(digests, layer, strict=True):
+                digest.update(row.tobytes())
+        return cls(X, numbers, varying, np.array([digest.hexdigest() for digest in digests]))
+
+    def __len__(self) -> int:
+        return len(self.digests)
+
+    @property
+    def copies(self) -> np.ndarray:
+        """(row,) a code that identical rows share."""
+        return np.unique(self.digests, return_inverse=True)[1]
+
+    def read(self, number: int) -> np.ndarray:
+        return _read(self.X, self.numbers.index(number))
+
+    def each(self, progress: bool) -> Iterator[tuple[int, np.ndarray]]:
+        """The layers that vary, each as (row, feature)."""
+        for number in tqdm(self.varying, "probes", delay=2, leave=False, disable=not progress):
+            yield number, self.read(number)
+
+    def threads(self) -> threadpool_limits:
+        return threadpool_limits(1 if len(self) * self.X.shape[2] < _SMALL_LAYER else None)
+
+    def leaks(self, groups: np.ndarray) -> list[str]:
+        """A note, if identical rows lie in different groups."""
+        leaked = int((pd.Series(groups).groupby(self.copies).transform("nunique") > 1).sum())
+        note = (
+            f"{leaked} rows have an exact duplicate in another group, so a probe may be tested "
+            "on rows that it trained on. Give duplicates one group."
+        )
+        return [note] if leaked and self.varying else []
+
+
+def _read(X: Any, index: int) -> np.ndarray:
+    layer = np.asarray(X[:, index])
+    return np.ascontiguousarray(layer, np.result_type(layer.dtype, np.float32))
+
+
+def encode(values: Any, name: str, rows: int) -> tuple[np.ndarray, list[Any]]:
+    """Codes from 0, and the sorted values that they stand for."""
+    values = np.asarray(values, dtype=object)
+    if values.shape != (rows,):
+        raise ValueError(f"{name} must have one value for each of {rows} rows, not {values.shape}")
+    codes, found = pd.factorize(values, sort=True)
+    if (missing := int((codes < 0).sum())) > 0:
+        raise ValueError(f"{name} is missing in {counted(missing, 'row')}; leave such rows out")
+    return codes, [each.item() if isinstance(each, np.generic) else each for each in found]
+
+
+def encode_groups(groups: Any, name: str, rows: int) -> np.ndarray:
+    return np.arange(rows) if groups is None else encode(groups, name, rows)[0]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def name_layers(layers: Sequence[int]) -> str:
+    """For notes: "layer 3", or "layers 0 to 4, 9"."""
+    numbers = np.sort(list(layers))
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+    parts = [f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs]
+    return ("layer " if len(numbers) == 1 else "layers ") + ", ".join(parts)
