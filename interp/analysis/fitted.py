@@ -15,7 +15,7 @@ from interp.analysis.probe_inputs import TOOL, SiteArray, as_input_errors, probe
 from interp.analysis.rows import as_activations
 from interp.errors import CannotAnalyse, InputError
 from interp.files import PathLike
-from interp.models.names import as_position, site_name, turn_of
+from interp.models.names import Span, as_position, site_name
 from probes import TooLittleData, storage
 from probes.estimators import Probe, make_probe
 from probes.folds import assign_folds, on_features, tuned
@@ -83,8 +83,7 @@ class FittedProbe:
         # Here, so that fitting and loading a probe need no torch.
         from interp.activations.capture import capture
         from interp.models.loading import load
-        from interp.models.names import Span
-        from interp.models.rendering import as_inputs, render, token_texts
+        from interp.models.rendering import as_inputs, render, token_texts, turn_of
 
         model, items = load(model), as_inputs(trajectory)
         if len(items) != 1:
