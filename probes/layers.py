@@ -1,6 +1,7 @@
 """Checking and reading the arrays that a probe is given."""
 
 import hashlib
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -62,7 +63,9 @@ class Layers:
 
     def each(self, progress: bool) -> Iterator[tuple[int, np.ndarray]]:
         """The layers that vary, each as (row, feature)."""
-        for number in tqdm(self.varying, "probes", delay=2, leave=False, disable=not progress):
+        watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+        options = {"delay": 2, "leave": False, "mininterval": 0.2 if watched else 10}
+        for number in tqdm(self.varying, "probes", **options) if progress else self.varying:
             yield number, self.read(number)
 
     def threads(self) -> threadpool_limits:

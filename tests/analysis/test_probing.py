@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from matplotlib.text import Text
 
 import interp
 
@@ -69,3 +70,41 @@ def test_bad_input():
         interp.probe(activations(), group="tool")
     with pytest.raises(interp.CannotAnalyse, match="only 1 group"):
         interp.probe(activations(tool="search"))
+
+
+def test_the_site_and_the_probe_are_chosen_inside_the_folds():
+    X = np.random.default_rng(0).normal(size=(2, ROWS, 2, 4))
+    X[1, :, 0, 0] += 4 * Y
+    acts = interp.Activations.from_arrays({"resid_post": X[0], "mlp_out": X[1]}, {"y": Y})
+    sites, kinds = ["resid_post", "mlp_out"], ["linear", "mass_mean"]
+    found = interp.probe(acts, "y", site=sites, probe=kinds, folds=3)
+    assert (found.site, found.best_layer, len(found.table)) == ("mlp_out", 0, 8)
+    assert set(found.sweep.choices.site) == {"mlp_out"} and found.p_value == 1 / 201
+    alone = interp.probe(acts, "y", site="mlp_out", folds=3)
+    assert found.series.set_index(["site", "probe"]).auroc["mlp_out", "linear"] == alone.auroc
+    legend = [text.get_text() for text in interp.plot(found).findobj(Text)]
+    assert "mlp_out, mass-mean" in legend
+
+
+def test_positions_are_compared_on_the_examples_that_have_them_all(tiny_model):
+    texts = [[5 + row % 7, 20 + row % 2, 30 + row, 9][: 4 if row > 1 else 2] for row in range(38)]
+    with pytest.warns(UserWarning, match="2 of 38"):
+        acts = interp.capture(tiny_model, texts, layers=[0], at=[0, 1, 2])
+    with pytest.warns(UserWarning, match="duplicate"):
+        found = interp.probe(acts, np.arange(38) % 2, at=[0, 1, 2], folds=3)
+    assert (found.position, found.auroc, len(found.sweep.scores)) == ("1", 1, 36)
+    assert list(found.table.position) == ["0", "1", "2"] and "Kept the 36 of 38" in repr(found)
+
+
+def test_a_transfer_carries_the_baselines_and_warns_of_overlap():
+    text = np.where(Y ^ (np.arange(ROWS) >= 60), "no tool", "a tool")  # It flips in the target.
+    acts = activations(text=text, tool=np.arange(ROWS) // 4)
+    found = interp.probe_transfer(acts.take(slice(60)), acts.take(slice(60, None)), folds=3)
+    assert found.layer == 7 and "transfers" in found.finding and "flatter" not in repr(found)
+    assert list(found.baselines.auroc) == [0] and found.gain == found.auroc > 0.95
+    assert "Source, held out" in [text.get_text() for text in interp.plot(found).findobj(Text)]
+    with pytest.warns(UserWarning, match=r"a group \(tool\) with 2 of"):
+        interp.probe_transfer(acts.take(slice(58)), acts.take(slice(58, None)), folds=3)
+    again = activations(prompt_hash=np.arange(ROWS) % 110)
+    with pytest.warns(UserWarning, match="an example with 10 of"):
+        interp.probe_transfer(again.take(slice(60)), again.take(slice(60, None)), folds=3)

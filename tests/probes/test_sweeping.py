@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import probes
+from benchmarks.coverage_probes import simulate
 
 
 def planted(rows=90, layers=3, width=6, classes=2):
@@ -92,3 +94,42 @@ def test_bad_input_names_its_cause(change, error, message):
     X, y = planted()
     with pytest.raises(error, match=message):
         probes.sweep(**{"X": X, "y": y} | change)
+
+
+def test_every_kind_of_probe_finds_the_planted_layer():
+    kinds = ["linear", "mass_mean", "svm", "mlp"]
+    found = probes.sweep(*planted(layers=2), probe=kinds, folds=3)
+    assert list(found.table.probe.unique()) == kinds
+    assert (found.series.best_layer == 1).all() and found.series.auroc.min() > 0.9
+    wanted = {"auprc", "f1", "tpr_at_1_fpr", "calibration_error", "discrimination"}
+    assert wanted <= set(found.metrics) & set(found.table)
+
+
+def test_the_targets_labels_decide_nothing_in_a_transfer():
+    X, y = planted(rows=180)
+    X[90:, 2, 0] += 20 * y[90:]  # The best layer of the target, and noise in the source.
+    found = probes.transfer(X[:90], y[:90], X[90:], y[90:], folds=3)
+    flipped = probes.transfer(X[:90], y[:90], X[90:], 1 - y[90:], folds=3)
+    assert found.layer == flipped.layer == 1 and found.low > 0.8
+    np.testing.assert_array_equal(found.scores, flipped.scores)
+    plain = probes.LinearProbe(penalty=found.penalty).fit(X[:90, 1], y[:90])
+    expected = roc_auc_score(y[90:], plain.decision_function(X[90:, 1]))
+    assert found.auroc == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_transfer_checks_its_target():
+    X, y = planted(layers=2)
+    with pytest.warns(UserWarning, match="copy of 10 of"):
+        probes.transfer(X, y, X[:10], y[:10], folds=3)
+    with pytest.raises(ValueError, match="only where they are equal"):
+        probes.transfer(X, y, X[..., :2], y)
+    with pytest.raises(ValueError, match=r"but the target \[1, 2\]"):
+        probes.transfer(X, y, X, y + 1)
+
+
+@pytest.mark.parametrize("shift", [0.0, 1.0])
+def test_intervals_cover_the_truth_and_noise_is_at_chance(shift):
+    found = simulate(shift, shared=True, replications=30, folds=3)
+    assert min(found[key]["value"] for key in ("covered", "transfer_covered")) >= 0.85
+    assert found["auroc"] == pytest.approx(found["truth"], abs=0.06)
+    assert shift or found["rejected"]["value"] <= 5 / 30  # The 99.5th percentile at a level of 5%.

@@ -28,8 +28,8 @@ def draw_probe(chart: Chart, canvas: Canvas) -> float:
         whose = f" ({options['band_of']})" if options.get("band_of") else ""
         entries.append((shade, f"Tied with the best layer{whose}"))
     if (chosen := options.get("chosen")) is not None:
-        line = ax.axvline(chosen, color=PALE, linewidth=5, zorder=0)
-        entries.append((line, "Layer chosen on the source"))
+        shade = ax.axvspan(chosen - 0.5, chosen + 0.5, color=PALE, linewidth=0, zorder=0)
+        entries.append((shade, "Layer chosen on the source"))
     ax.set_ylim(min(0.42, ax.get_ylim()[0]), 1.02)
     label = options.get("label")
     set_label(ax.yaxis, f"AUROC ({label})" if label else "AUROC", height)
