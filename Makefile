@@ -7,7 +7,7 @@ CHECK_PYTHON := import sys; sys.version_info >= (3, 11) or sys.exit( \
 	"interp needs Python 3.11 or later, but %s is %s. Name another: make PYTHON=python3.11" \
 	% (sys.executable, sys.version.split()[0]))
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo test lint benchmarks lab notebooks figures
 # Two installs must not write to one environment at once, and timings need a quiet machine.
 .NOTPARALLEL:
 
@@ -23,8 +23,18 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+lab: $(VENV)/.notebooks-installed
+	$(BIN)/jupyter lab notebooks
+
+notebooks: $(VENV)/.notebooks-installed
+	TQDM_DISABLE=1 HF_HUB_VERBOSITY=error $(BIN)/jupyter execute --inplace notebooks/*.ipynb
+
+figures: $(VENV)/.core-installed
+	$(BIN)/interp figures figures
+
 benchmarks: $(VENV)/.dev-installed
-	$(BIN)/python -m benchmarks.capture
+	for name in capture generation patching probes scaling coverage_probes coverage_cka; do \
+		$(BIN)/python -m benchmarks.$$name || exit; done
 
 # pip is the last thing that venv makes, so a half-made environment is made again.
 $(BIN)/pip:
@@ -34,6 +44,10 @@ $(BIN)/pip:
 $(VENV)/.core-installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) -e .
 	@touch $@
+
+$(VENV)/.notebooks-installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e '.[notebooks]'
+	@touch $@ $(VENV)/.core-installed
 
 $(VENV)/.dev-installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) -e '.[dev]'

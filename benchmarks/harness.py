@@ -107,9 +107,8 @@ def compare(
 
 def _errors(results: Mapping[str, np.ndarray]) -> dict[str, float]:
     """Each tool's worst relative error, by vector, so that large layers hide no small one."""
-    errors, reference = {}, None
+    errors, reference = {}, next(iter(results.values()))
     for name, values in results.items():
-        reference = values if reference is None else reference
         if values.shape != reference.shape:
             raise RuntimeError(f"{name} gave the shape {values.shape}, not {reference.shape}")
         distance = np.linalg.norm(values - reference, axis=-1)

@@ -11,7 +11,7 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "errors": ["CannotAnalyse", "InputError"],
     "chat": ["Call", "Tool", "Trajectory", "label", "parse_reply", "read", "write"],
-    "plots": ["plot", "save_figure"],
+    "plots": ["plot", "save_figure", "to_latex"],
     "models.names": ["Span"],
     "models.loading": ["load"],
     "models.generation": ["generate"],
@@ -20,6 +20,7 @@ _EXPORTS = {
     "activations.capture": ["capture"],
     "analysis.probing": ["probe"],
     "analysis.fitted": ["FittedProbe", "fit_probe"],
+    "analysis.exploring": ["explore"],
     "analysis.transfer": ["probe_transfer"],
     "analysis.cka": ["cka"],
     "analysis.cka_matrix": ["cka_matrix"],

@@ -36,7 +36,7 @@ from interp.progress import progress
 
 FORMAT_VERSION = 1
 SAVE_EVERY_SECONDS = 5.0
-_SHARD_BYTES = 32 * 2**20
+_SHARD_BYTES = 16 * 2**20
 _MANIFEST, _LOCK = "manifest.json", ".lock"
 
 

@@ -87,7 +87,7 @@ def capture(
     for site, layer in points:
         layers_by_site.setdefault(site, []).append(layer)
     identity = {
-        **(model.fingerprints() if out else {}),
+        **model.fingerprints(),
         "data": fingerprint([_example_fingerprint(example) for example in examples]),
         "sites": list(layers_by_site),
         "layers": sorted({layer for site, layer in points if site not in SINGLE_LAYER_SITES}),

@@ -1,9 +1,12 @@
 """Match the rows of two captures, so that row i of each is the same place in the same example."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from interp.activations.view import Activations
+from interp.analysis.rows import group_codes, per_row
 from interp.errors import InputError
 from interp.models.names import Span, as_position
 
@@ -62,3 +65,30 @@ def _keyed(acts: Activations, keys: list[str]) -> pd.DataFrame:
 def _by_token(acts: Activations) -> bool:
     position = as_position(acts.position)
     return isinstance(position, slice) or (isinstance(position, Span) and position.pool is None)
+
+
+def paired_rows(
+    a: Activations, b: Activations, groups: Any, captured: bool
+) -> tuple[Activations, Activations, np.ndarray, list[str]]:
+    """The rows that both sides have, in one order; their groups; and notes."""
+    if captured:
+        if a.position != b.position and a.position in b.positions:
+            b = b.at(a.position)
+        rows_a, rows_b, notes = matched_rows(a, b)
+        if a.position != b.position:
+            notes.append(f"The sides were read at different places: {a.position}, {b.position}.")
+    elif len(a) == len(b):
+        rows_a, rows_b, notes = np.arange(len(a)), np.arange(len(b)), []
+    else:
+        raise InputError(f"the two sides have {len(a)} and {len(b)} rows; arrays must match by row")
+    start = np.zeros(len(rows_a), dtype=bool)
+    for side, rows in ((a, rows_a), (b, rows_b)):
+        if "position" in side.meta:
+            start |= side.meta["position"].isin([0]).to_numpy()[rows]
+    if start.any():
+        notes.append(f"{start.sum()} rows at position 0, whose norms are outliers, are left out.")
+    if not (groups is None or isinstance(groups, str)):
+        groups = per_row(a, groups, "groups").iloc[rows_a[~start]]
+    a, b = a.take(rows_a[~start]), b.take(rows_b[~start])
+    units, group_notes = group_codes(a, groups)
+    return a, b, units, [*notes, *group_notes]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from interp.activations.view import Activations
-from interp.analysis.align import matched_rows
+from interp.analysis.align import paired_rows
 from interp.analysis.hsic import (
     MIN_GROUPS,
     Centred,
@@ -18,11 +18,12 @@ from interp.analysis.hsic import (
 )
 from interp.analysis.intervals import Estimate
 from interp.analysis.result import Result
-from interp.analysis.rows import as_activations, group_codes, name_layers, per_row
+from interp.analysis.rows import as_activations
 from interp.errors import CannotAnalyse, InputError
 from interp.models.names import site_name
 from interp.plots.chart import Chart
 from interp.progress import progress
+from probes.layers import name_layers
 
 _BLOCKS = 100
 _PARTS = {
@@ -80,7 +81,7 @@ def checkpoint_divergence(
     )
     if not layers:
         raise InputError(f"the two sides share no layer: they have {ours} and {theirs}")
-    first, second, units, notes = _paired(first, second, groups, captured)
+    first, second, units, notes = paired_rows(first, second, groups, captured)
     if captured and (extra := set(ours) ^ set(theirs)):
         notes.append(f"Only one side has {name_layers(extra)}: left out.")
     if (count := len(np.unique(units))) < MIN_GROUPS:
@@ -121,24 +122,6 @@ def checkpoint_divergence(
     return CheckpointDivergenceResult(
         table=table, finding=finding, method=method, notes=tuple(notes), site=site, n=n
     )
-
-
-def _paired(
-    a: Activations, b: Activations, groups: Any, captured: bool
-) -> tuple[Activations, Activations, np.ndarray, list[str]]:
-    """The rows that both sides have, in one order; their groups; and notes."""
-    if captured and a.position != b.position:
-        b = b.at(a.position)
-    every = np.arange(len(a))
-    rows_a, rows_b, notes = matched_rows(a, b) if captured else (every, every, [])
-    if "position" in a.meta and (start := a.meta["position"].isin([0]).to_numpy()[rows_a]).any():
-        notes.append(f"{start.sum()} rows at position 0, whose norms are outliers, are left out.")
-        rows_a, rows_b = rows_a[~start], rows_b[~start]
-    if not (groups is None or isinstance(groups, str)):
-        groups = per_row(a, groups, "groups").iloc[rows_a]
-    a, b = a.take(rows_a), b.take(rows_b)
-    units, group_notes = group_codes(a, groups)
-    return a, b, units, [*notes, *group_notes]
 
 
 def _compare(x: Centred, y: Centred, pairs: Pairs) -> dict[str, float]:

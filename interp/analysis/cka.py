@@ -10,10 +10,10 @@ from interp.activations.view import Activations
 from interp.analysis.cka_comparison import DISAGREEMENT, Comparison, Estimator, Kernel
 from interp.analysis.intervals import Estimate
 from interp.analysis.result import Result
-from interp.analysis.rows import name_layers
 from interp.errors import InputError
 from interp.plots.chart import Chart
 from interp.progress import progress
+from probes.layers import name_layers
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from interp.activations.view import Activations
-from interp.analysis.align import matched_rows
+from interp.analysis.align import paired_rows
 from interp.analysis.hsic import (
     MIN_GROUPS,
     Centred,
@@ -15,9 +15,10 @@ from interp.analysis.hsic import (
     jackknife_blocks,
     jackknife_margin,
 )
-from interp.analysis.rows import as_activations, group_codes, name_layers, per_row
+from interp.analysis.rows import as_activations
 from interp.errors import CannotAnalyse, InputError
 from interp.models.names import site_name
+from probes.layers import name_layers
 
 Estimator = Literal["debiased", "biased", "standardised"]
 Kernel = Literal["linear", "rbf"]
@@ -49,7 +50,7 @@ class Comparison:
         self.captured = isinstance(a, Activations) and isinstance(b, Activations)
         first, second = as_activations(a, self.site, at), as_activations(b, self.site, at)
         self.layers = first.layers_of(self.site), second.layers_of(self.site)
-        first, second, units, self._notes = _shared_rows(first, second, groups, self.captured)
+        first, second, units, self._notes = paired_rows(first, second, groups, self.captured)
         self.sides, self._grouped = (first, second), groups is not None
         self.n, self._units = n, count = len(first), len(np.unique(units))
         if n < MIN_GROUPS:
@@ -146,29 +147,3 @@ class Comparison:
             + ("groups" if blocks == self._units else "blocks of whole groups")
             + ", on Fisher's z scale."
         )
-
-
-def _shared_rows(
-    a: Activations, b: Activations, groups: Any, captured: bool
-) -> tuple[Activations, Activations, np.ndarray, list[str]]:
-    if captured:
-        if a.position != b.position and a.position in b.positions:
-            b = b.at(a.position)
-        rows_a, rows_b, notes = matched_rows(a, b)
-        if a.position != b.position:
-            notes.append(f"The sides were read at different places: {a.position}, {b.position}.")
-    elif len(a) == len(b):
-        rows_a, rows_b, notes = np.arange(len(a)), np.arange(len(b)), []
-    else:
-        raise InputError(f"the two sides have {len(a)} and {len(b)} rows; arrays must match by row")
-    start = np.zeros(len(rows_a), dtype=bool)
-    for side, rows in ((a, rows_a), (b, rows_b)):
-        if "position" in side.meta:
-            start |= side.meta["position"].isin([0]).to_numpy()[rows]
-    if start.any():
-        notes.append(f"{start.sum()} rows at position 0, whose norms are outliers, are left out.")
-    if not (groups is None or isinstance(groups, str)):
-        groups = per_row(a, groups, "groups").iloc[rows_a[~start]]
-    a, b = a.take(rows_a[~start]), b.take(rows_b[~start])
-    units, group_notes = group_codes(a, groups)
-    return a, b, units, [*notes, *group_notes]

@@ -14,10 +14,10 @@ from interp.analysis.cka_comparison import DISAGREEMENT, Comparison, Estimator, 
 from interp.analysis.hsic import Similarities
 from interp.analysis.intervals import Estimate
 from interp.analysis.result import Result
-from interp.analysis.rows import name_layers
 from interp.errors import InputError
 from interp.plots.chart import Chart
 from interp.progress import progress
+from probes.layers import name_layers
 
 _HELD_BYTES = 2**29
 _UNNAMED = ("first model", "second model")

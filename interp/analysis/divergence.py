@@ -12,11 +12,12 @@ from interp.activations.view import Activations
 from interp.analysis.hsic import MIN_GROUPS, jackknife_blocks, jackknife_margin
 from interp.analysis.intervals import Estimate
 from interp.analysis.result import Result
-from interp.analysis.rows import as_activations, labelled_rows, name_layers, per_row
+from interp.analysis.rows import as_activations, labelled_rows, per_row
 from interp.analysis.separation import Separation
 from interp.errors import CannotAnalyse, InputError
 from interp.models.names import site_name
 from interp.plots.chart import Chart
+from probes.layers import name_layers
 
 _DRAWS = 499
 _BLOCKS = 100

@@ -1,13 +1,17 @@
 """What every analysis returns."""
 
+import base64
 from dataclasses import dataclass
 from html import escape
 
 import pandas as pd
 
+from interp.errors import InputError
 from interp.plots.chart import Chart
+from interp.plots.figure import plot, render
 
 _SHOWN_ROWS = 12
+_SCREEN_DPI = 160
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -35,4 +39,16 @@ class Result:
     def _repr_html_(self) -> str:
         table = self.table.to_html(index=False, max_rows=_SHOWN_ROWS, float_format="%.3f")
         notes = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
-        return f"<p><b>{escape(self.finding)}</b></p>{table}<ul>{notes}</ul>"
+        # The classes keep MathJax from reading dollar signs in users' text.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(self.finding)}</b></p>'
+            f"{self._image()}{table}<ul>{notes}</ul></div>"
+        )
+
+    def _image(self) -> str:
+        try:
+            png = render(plot(self, width="page"), "png", "page", dpi=_SCREEN_DPI)
+        except InputError as reason:
+            return f"<p>No figure: {escape(str(reason))}</p>"
+        source = "data:image/png;base64," + base64.b64encode(png).decode()
+        return f'<img alt="The table below, drawn" width="760" src="{source}">'

@@ -1,6 +1,5 @@
 """Turn an analysis's arguments into aligned rows, labels and groups."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,11 +89,3 @@ def labelled_rows(
             raise CannotAnalyse(f"{name} is never {positive!r}; its values are {classes[:10]}")
     codes, group_notes = group_codes(acts, groups)
     return Labelled(acts, y, codes, (*notes, *group_notes))
-
-
-def name_layers(layers: Iterable[int]) -> str:
-    """For notes: "layer 3", or "layers 0 to 4, 9"."""
-    numbers = np.sort(list(layers))
-    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
-    parts = [f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs]
-    return ("layer " if len(numbers) == 1 else "layers ") + ", ".join(parts)

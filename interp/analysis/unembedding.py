@@ -6,14 +6,11 @@ from torch import Tensor
 
 from interp.errors import InputError
 from interp.models.engine import running_as
+from interp.models.families import LOGIT_CAPS, LOGIT_SCALES
 from interp.models.jobs import Job, Plan
 from interp.models.layout import Point
 from interp.models.model import Model
 from interp.models.runner import run
-
-_LOGIT_SCALES = {"logit_scale": 1, "lm_head_multiplier": 1, "logits_scaling": -1}
-"""Config fields that scale the logits after the head, each with its power."""
-_LOGIT_CAPS = ("final_logit_softcapping", "logits_soft_cap", "output_logit_soft_cap")
 
 
 def unembed(model: Model, stream: Tensor) -> Tensor:
@@ -27,10 +24,10 @@ def unembed(model: Model, stream: Tensor) -> Tensor:
             device = values.device if weight.is_meta else weight.device
             values = module(values.to(device, weight.dtype if weight.is_floating_point() else None))
     logits, config = values[0].float(), model.network.config.get_text_config()
-    for name, power in _LOGIT_SCALES.items():
+    for name, power in LOGIT_SCALES.items():
         if scale := getattr(config, name, None):
             logits = logits * scale**power
-    for name in _LOGIT_CAPS:
+    for name in LOGIT_CAPS:
         if cap := getattr(config, name, None):
             logits = cap * torch.tanh(logits / cap)
     return logits.log_softmax(dim=-1)

@@ -6,6 +6,7 @@ from itertools import islice
 from interp.bench.matched import variants
 from interp.bench.maths import word_problems
 from interp.bench.splits import check_count, check_split
+from interp.chat.prompts import with_examples
 from interp.chat.record import Trajectory
 from interp.errors import InputError
 
@@ -17,7 +18,12 @@ _SETS = {
 
 
 def cases(
-    name: str, *, split: str | None = None, limit: int | None = None, seed: int = 0
+    name: str,
+    *,
+    split: str | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    few_shot: bool = False,
 ) -> list[Trajectory]:
     """Model-written cases: each is one user turn, with the right response in `meta["expected"]`.
 
@@ -28,10 +34,12 @@ def cases(
     Variants of one request are adjacent and share `meta["request"]`. `split` is "train",
     "validation" or "test", by tool (by template for maths), and is the same for every seed.
     `seed` sets the order and the values. `limit` keeps that many trajectories from the start, or
-    all if there are fewer; every tool comes once before any comes twice.
+    all if there are fewer; every tool comes once before any comes twice. `few_shot` puts four
+    worked examples first, which small models need in order to call tools at all.
     """
     if name not in _SETS:
         raise InputError(f"unknown cases {name!r}: choose from {', '.join(_SETS)}")
     check_split(split)
     check_count("limit", limit)
-    return list(islice(_SETS[name](split=split, seed=seed), limit))
+    found = islice(_SETS[name](split=split, seed=seed), limit)
+    return [with_examples(case) if few_shot else case for case in found]

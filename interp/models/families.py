@@ -13,6 +13,10 @@ ATTENTION_NAMES = ("attn", "attention", "mixer")
 SUBLAYER_SCALES = ("residual_multiplier",)
 """Config fields that scale a sublayer's output before it is added to the stream."""
 
+LOGIT_SCALES = {"logit_scale": 1, "lm_head_multiplier": 1, "logits_scaling": -1}
+"""Config fields that scale the logits after the head, each with its power."""
+LOGIT_CAPS = ("final_logit_softcapping", "logits_soft_cap", "output_logit_soft_cap")
+
 CONTEXT_FIELDS = ("max_position_embeddings", "n_positions", "max_seq_len")
 WINDOW_FIELDS = ("sliding_window", "attention_chunk_size")
 

@@ -4,6 +4,7 @@ PyTorch sends them to MKL, which keeps its widest instructions for Intel's chips
 ships in the same build, does not. `torch.backends.mkldnn.enabled = False` turns this off.
 """
 
+import os
 import platform
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
@@ -16,6 +17,8 @@ from torch.overrides import TorchFunctionMode
 
 _SMALLEST_WEIGHT = 2**16
 """Below this many entries, setting a oneDNN kernel up costs more than it saves."""
+_KERNEL_CACHES = {"LRU_CACHE_CAPACITY": "32", "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "32"}
+"""Each new shape of input keeps a kernel of half a megabyte, and by default over 1,000 are kept."""
 
 
 def fast_linear_layers(device: torch.device) -> AbstractContextManager[Any]:
@@ -60,8 +63,15 @@ def _is_amd() -> bool:
 def _kernel_works() -> bool:
     """The operator is private to PyTorch, so it is tried once before it is trusted."""
     weight = torch.arange(12, dtype=torch.float32, device="cpu").reshape(3, 4)
-    with suppress(AttributeError, RuntimeError, TypeError):
+    # The caches read their sizes once, at first use, so the environment can be put back.
+    unset = {name: size for name, size in _KERNEL_CACHES.items() if name not in os.environ}
+    os.environ.update(unset)
+    try:
         return torch.equal(
             _linear(weight, weight, weight[0, :3]), weight @ weight.T + weight[0, :3]
         )
-    return False
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+    finally:
+        for name in unset:
+            del os.environ[name]

@@ -63,6 +63,13 @@ class Rendered:
             if span.name == name
         )
 
+    def innermost_spans(self) -> list[str]:
+        """For each token, the name of the shortest span that holds it, or ""."""
+        names = [""] * len(self.ids)
+        for span in sorted(self.spans, key=lambda span: span.start - span.end):
+            names[span.start : span.end] = [span.name] * (span.end - span.start)
+        return names
+
     def locate(self, at: Position) -> list[Occurrence]:
         """The stretches of tokens at a position; none if this input does not have it."""
         every = range(len(self.ids))

@@ -88,7 +88,7 @@ def save_figure(
     return path
 
 
-def render(figure: Figure, file_format: str, width: Width) -> bytes:
+def render(figure: Figure, file_format: str, width: Width, dpi: int = _PNG_DPI) -> bytes:
     """The figure's file at exactly that width. The figure keeps its own size."""
     import matplotlib
 
@@ -104,7 +104,7 @@ def render(figure: Figure, file_format: str, width: Width) -> bytes:
     try:
         figure.set_size_inches(inches, height, forward=False)
         with styled() if ours else matplotlib.rc_context(FILE_SETTINGS):
-            figure.savefig(image, format=file_format, dpi=_PNG_DPI, metadata=_METADATA[file_format])
+            figure.savefig(image, format=file_format, dpi=dpi, metadata=_METADATA[file_format])
     finally:
         figure.set_size_inches(old_width, old_height, forward=False)
     return image.getvalue()

@@ -4,17 +4,17 @@ import base64
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 from typing import Any
 
-import jinja2
 import pandas as pd
 
 from interp.chat.record import Trajectory
 from interp.files import PathLike, write_text
 from interp.plots.chart import Chart
+from interp.plots.explorer import ExplorerData, explorer_html, script_hash
 from interp.plots.figure import plot, render
 from interp.plots.tables import is_missing
+from interp.plots.templates import fill
 
 __all__ = ["Section", "write_report"]
 
@@ -30,6 +30,7 @@ class Section:
     notes: Sequence[str] = ()
     caveat: str = ""
     skipped: str | None = None
+    explorer: ExplorerData | None = None
 
 
 def write_report(
@@ -41,17 +42,26 @@ def write_report(
     examples: Sequence[Trajectory],
     settings: Mapping[str, Any],
 ) -> None:
-    """Write the page atomically. It has no script, loads nothing, and shows all text as text."""
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {"figure": _figure, "text": _text, "cell": _cell}
-    environment.tests["numeric"] = pd.api.types.is_numeric_dtype
-    template = files("interp.plots").joinpath("report.html").read_text(encoding="utf-8")
-    page = environment.from_string(template).render(
-        title=title, intro=intro, sections=sections, examples=examples, settings=settings
+    """Write the page atomically. It loads nothing, and shows all text as text."""
+    helpers: dict[str, Any] = {"figure": _figure, "explorer": explorer_html, "text": _text}
+    helpers |= {"cell": _cell, "numeric": pd.api.types.is_numeric_dtype}
+    page = fill(
+        "report.html",
+        helpers,
+        title=title,
+        intro=intro,
+        sections=sections,
+        examples=examples,
+        methods=methods_paragraph(intro, sections),
+        settings=settings,
+        script_hash=script_hash(),
     )
     write_text(path, page + "\n")
+
+
+def methods_paragraph(intro: Sequence[str], sections: Sequence[Section]) -> str:
+    methods = (section.method for section in sections if section.skipped is None)
+    return " ".join(filter(None, dict.fromkeys([*intro, *methods])))
 
 
 def _figure(chart: Chart) -> str:

@@ -99,7 +99,7 @@ class DivergenceConfig(Settings):
 class ProbeConfig(DivergenceConfig):
     """Find the layers at which a label can be read."""
 
-    probes: tuple[Literal["linear", "mlp"], ...] = StudyConfig.probes
+    probes: tuple[Literal["linear", "mass_mean", "svm", "mlp"], ...] = StudyConfig.probes
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -77,7 +77,7 @@ class StudyConfig(LoadOptions):
     """By default all."""
     at: str = "prompt_end"
     """Where activations are read: prompt_end, last, an index, or a span such as query:mean."""
-    probes: tuple[Literal["linear", "mlp"], ...] = ("linear", "mlp")
+    probes: tuple[Literal["linear", "mass_mean", "svm", "mlp"], ...] = ("linear", "mlp")
     cka_examples: int = 160
     """The most inputs in each set on which checkpoints are compared."""
     pairs: int = 8

@@ -9,6 +9,7 @@ import pandas as pd
 from interp.activations.view import Activations
 from interp.analysis.cka_sweep import CKASweepResult
 from interp.analysis.divergence import divergence
+from interp.analysis.exploring import explore
 from interp.analysis.pairing import Pair
 from interp.analysis.patching import controls_in_words, patch
 from interp.analysis.probing import probe
@@ -24,6 +25,7 @@ from interp.study.folder import Finding, metric
 TITLES = {
     "rates": "How often does it make things up?",
     "probe": "At which layer can that be read?",
+    "explore": "Token by token",
     "cka": "Which layers changed between the checkpoints?",
     "divergence": "Where do the two kinds of trajectory part?",
     "patch": "Which activations cause it?",
@@ -39,7 +41,7 @@ _CAVEATS = {
     "so the finding is the layer at which recovery sets in. Where there were more pairs than were "
     "asked for, those whose prompts move the model most were kept.",
 }
-_PROBE_NAMES = {"linear": "Linear", "mlp": "MLP"}
+_PROBE_NAMES = {"linear": "Linear", "mass_mean": "Mass-mean", "svm": "SVM", "mlp": "MLP"}
 _DIRECTIONS = ("grounded into hallucinating", "hallucinating into grounded")
 
 
@@ -99,6 +101,15 @@ def probe_finding(
     named = {_PROBE_NAMES.get(kind, kind): result for kind, result in results.items()}
     shared = _side_by_side(named, "series") | {"finding": " ".join(sentences)}
     return finding_of("probe", first, metrics, **shared)
+
+
+def explorer_finding(
+    model: Model, runs: Sequence[Trajectory], acts: Activations, label: str, options: dict[str, Any]
+) -> Finding:
+    if acts.meta[label].nunique() > 2:
+        raise CannotAnalyse("it shows one score a token, and the label has more than two classes")
+    data = explore(model, runs, acts, label, **options).data
+    return Finding("explore", Section(TITLES["explore"], "", explorer=data))
 
 
 def cka_finding(result: CKASweepResult, change: str | None) -> Finding:

@@ -17,8 +17,8 @@ from interp.chat import read, write
 from interp.chat.record import Trajectory
 from interp.errors import CannotAnalyse, InputError
 from interp.files import fingerprint, write_json, write_text
-from interp.plots import load_chart, save_chart, save_figure
-from interp.plots.report import Section, write_report
+from interp.plots import load_chart, save_chart, save_figure, to_latex
+from interp.plots.report import Section, methods_paragraph, write_report
 from interp.study.config import as_toml, portable_settings
 
 FORMAT_VERSION = 1
@@ -99,18 +99,21 @@ def publish(
         for finding in findings:
             if chart := finding.section.chart:
                 save_chart(chart, staging / "tables" / f"{finding.name}.csv")
+                write_text(staging / "tables" / f"{finding.name}.tex", to_latex(chart.table))
                 for suffix in ("pdf", "png"):
                     path = staging / "figures" / f"{finding.name}.{suffix}"
                     save_figure(chart, path, table=False)
         if runs:
             write(runs, staging / "trajectories.jsonl")
+        sections = [finding.section for finding in findings]
+        write_text(staging / "methods.txt", methods_paragraph(intro, sections) + "\n")
         write_text(staging / "config.toml", as_toml(config))
         write_json(staging / "summary.json", summary)
         write_report(
             staging / "report.html",
             title=title,
             intro=intro,
-            sections=[finding.section for finding in findings],
+            sections=sections,
             examples=examples,
             settings=portable_settings(config),
         )

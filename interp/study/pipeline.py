@@ -2,11 +2,13 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from interp import __version__
 from interp.activations.stored import capture_folder, inputs_fingerprint, point_at, stored_capture
+from interp.activations.view import Activations
 from interp.analysis.cka_sweep import sweep_checkpoints
 from interp.analysis.pairing import pairs
 from interp.bench import cases
@@ -161,8 +163,13 @@ def _inside(
         return findings.patch_finding(model, matched, *patching)
 
     patch_key = (checkpoint.fingerprint, inputs_fingerprint(runs), config.label, config.pairs)
+    probed = _step(
+        out, "probe", (store.name, probing), lambda: findings.probe_finding(acts, *probing)
+    )
+    if not probed.section.skipped:
+        probed = _with_explorer(config, checkpoint, runs, acts, probed, out, (store.name, probing))
     return [
-        _step(out, "probe", (store.name, probing), lambda: findings.probe_finding(acts, *probing)),
+        probed,
         _step(
             out,
             "divergence",
@@ -171,6 +178,26 @@ def _inside(
         ),
         _step(out, "patch", (patch_key, patching), patched),
     ]
+
+
+def _with_explorer(
+    config: StudyConfig,
+    checkpoint: Checkpoint,
+    runs: list[Trajectory],
+    acts: Activations,
+    probed: Finding,
+    out: Path,
+    key: Any,
+) -> Finding:
+    def compute() -> Finding:
+        layer = probed.metrics["probe_layer"]["value"]
+        options: dict[str, Any] = {"group": config.group, "site": config.site, "layer": layer}
+        shown = pick_examples(runs, config.label)
+        return findings.explorer_finding(checkpoint.model, shown, acts, config.label, options)
+
+    found = _step(out, "explore", key, compute).section
+    notes = [*probed.section.notes, *([f"No explorer: {found.skipped}"] if found.skipped else [])]
+    return replace(probed, section=replace(probed.section, explorer=found.explorer, notes=notes))
 
 
 def _drift(

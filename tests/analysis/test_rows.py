@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from interp.activations.view import Activations
-from interp.analysis.rows import labelled_rows, name_layers
+from interp.analysis.rows import labelled_rows
 from interp.errors import CannotAnalyse, InputError
+from probes.layers import name_layers
 
 X = np.arange(5.0).reshape(5, 1, 1)
 

@@ -58,6 +58,7 @@ def test_folder_and_summary(first):
     wanted = {"report.html", "summary.json", "config.toml", "trajectories.jsonl"}
     for name in ANALYSES:
         wanted |= {f"tables/{name}.csv", f"figures/{name}.pdf", f"figures/{name}.png"}
+    wanted |= {"methods.txt", *(f"tables/{name}.tex" for name in ANALYSES)}
     assert wanted <= set(contents(out))
     assert json.loads((out / "summary.json").read_text()) == printed
     assert tuple(printed["findings"]) == ANALYSES and not printed["skipped"]
@@ -65,6 +66,15 @@ def test_folder_and_summary(first):
         assert name == name.lower() and list(entry) == ["value", "low", "high", "n"]
     assert printed["metrics"]["probe_auroc"]["value"] > 0.8  # The last token gives it away.
     assert len(interp.open_activations(out / "activations")) == 48
+
+
+def test_the_methods_paragraph_and_the_explorer_come_from_the_real_settings(first):
+    _, out, _, _ = first
+    methods = (out / "methods.txt").read_text()
+    assert methods.count("\n") == 1
+    for setting in ("48 trajectories", "prompt_end", "resid_post", "ebiased", "fold", "seed 0"):
+        assert setting in methods
+    assert 'class="interp-explorer' in (out / "report.html").read_text()
 
 
 def test_replies_only_where_missing_and_labels_kept(first):
@@ -87,8 +97,8 @@ def test_rerun_from_config_redoes_nothing_and_gives_the_same_files(again, work):
 def test_changed_input_redoes_only_its_step(again, work, no_drawing):
     words, out = again
     before = contents(out)
-    changed = summary(*words, "--pairs", 3, "--out", out)
-    assert work == ["patch"] and changed["metrics"]["patch_onset_layer"]["n"] == 3
+    summary(*words, "--patch-at", "-3:", "--out", out)
+    assert work == ["patch"] and "\n0,-3," in (out / "tables" / "patch.csv").read_text()
     del before["steps/published.json"]
     assert set(before.values()) <= set(contents(out).values())
 
