@@ -1,10 +1,8 @@
 """How often CKA's 95% intervals cover a known truth, in simulation."""
 
-import argparse
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -101,11 +99,9 @@ def coverage(trial: Trial, replications: int, seed: int) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.coverage_cka", description=__doc__)
+    parser = harness.arguments("coverage_cka", __doc__, model=False, timed=False)
     parser.add_argument("--replications", type=harness.positive, default=500)
     parser.add_argument("--seed", type=int, default=0)
-    default = Path(__file__).parent / "results" / "coverage_cka.json"
-    parser.add_argument("--out", type=Path, default=default)
     options = parser.parse_args()
     results: dict[str, Any] = {"coverage": {}, "misuses": {}}
     for part, trials in zip(results.values(), (TRIALS, MISUSES), strict=True):

@@ -73,10 +73,9 @@ def simulate(shift: float, shared: bool, replications: int, folds: int = 5) -> d
 def main() -> None:
     from benchmarks import harness  # It imports torch, which the simulation does not need.
 
-    parser = harness.arguments("coverage_probes", __doc__)
+    parser = harness.arguments("coverage_probes", __doc__, model=False, timed=False)
     parser.add_argument("--replications", type=harness.positive, default=200, help="a scenario")
     options = parser.parse_args()
-    del options.model, options.repeats
     results = {}
     for name, scenario in SCENARIOS.items():
         results[name] = simulate(*scenario, options.replications)

@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 from interp.files import write_json
+from interp.models.kernels import kernel_helps
 from interp.progress import progress
 
 OURS = "interp"
@@ -32,16 +33,20 @@ def positive(text: str) -> int:
     return number
 
 
-def arguments(name: str, description: str | None) -> argparse.ArgumentParser:
-    """The options that every benchmark has."""
+def arguments(
+    name: str, description: str | None, *, model: bool = True, timed: bool = True
+) -> argparse.ArgumentParser:
+    """The options that benchmarks share."""
     parser = argparse.ArgumentParser(
         prog=f"python -m benchmarks.{name}",
         description=description,
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     add = parser.add_argument
-    add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a hub id or a folder")
-    add("--repeats", type=positive, default=3, help="timed runs of each tool, after a warm-up")
+    if model:
+        add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a hub id or a folder")
+    if timed:
+        add("--repeats", type=positive, default=3, help="timed runs of each tool, after a warm-up")
     default = Path(os.path.relpath(Path(__file__).parent / "results" / f"{name}.json"))
     add("--out", type=Path, default=default, help="where to save the results")
     return parser
@@ -54,7 +59,7 @@ def ours(run: Callable[[], np.ndarray]) -> Contenders:
         with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
             return run()
 
-    return {SAME_KERNELS: with_same_kernels, OURS: run}
+    return {SAME_KERNELS: with_same_kernels, OURS: run} if kernel_helps() else {OURS: run}
 
 
 def compare(
@@ -141,6 +146,7 @@ def save(options: argparse.Namespace, libraries: Sequence[str], results: dict[st
     """Write the results with the options, hardware and versions that gave them."""
     hardware = {
         "processor": _processor(),
+        "instructions": torch.backends.cpu.get_cpu_capability(),
         "cores": os.cpu_count(),
         "torch_threads": torch.get_num_threads(),
         "system": f"{platform.system()} {platform.machine()}",

@@ -52,7 +52,7 @@ def plain_loop(X: np.ndarray, y: np.ndarray, fold: np.ndarray) -> np.ndarray:
 
 
 def main() -> None:
-    parser = harness.arguments("probes", __doc__)
+    parser = harness.arguments("probes", __doc__, model=False)
     for name, default in {"rows": 600, "layers": 30, "width": 576}.items():
         parser.add_argument(
             f"--{name}", type=harness.positive, default=default, help="of the array"

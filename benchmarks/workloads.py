@@ -9,7 +9,7 @@ from interp.chat.record import Trajectory
 from interp.models.model import Model
 from interp.models.rendering import render
 
-TOOL_SETS = 4
+DOMAINS = ("banking", "campus", "clinic", "devops")
 
 Prompts = list[list[int]]
 
@@ -23,7 +23,7 @@ def shared(model: Model, count: int, length: int) -> Prompts:
     for case in interp.cases("abstention"):
         if case.meta["condition"] == "present":
             domains.setdefault(case.meta["domain"], []).append(case)
-    groups = [_with_tool_set(model, domains[name], length) for name in sorted(domains)[:TOOL_SETS]]
+    groups = [_with_tool_set(model, domains[name], length) for name in DOMAINS]
     cases = [case for turn in zip(*groups, strict=False) for case in turn]
     if count > len(cases):
         raise interp.InputError(f"these tools have only {len(cases)} requests, not {count}")

@@ -1,7 +1,8 @@
-"""Faster float32 linear layers on AMD processors.
+"""Faster float32 linear layers on AMD processors that have AVX-512.
 
 PyTorch sends them to MKL, which keeps its widest instructions for Intel's chips. oneDNN, which
-ships in the same build, does not. `torch.backends.mkldnn.enabled = False` turns this off.
+ships in the same build, does not. Without AVX-512 it is a little slower than MKL, and is not used.
+`torch.backends.mkldnn.enabled = False` turns this off.
 """
 
 import os
@@ -24,7 +25,7 @@ _KERNEL_CACHES = {"LRU_CACHE_CAPACITY": "32", "ONEDNN_PRIMITIVE_CACHE_CAPACITY":
 def fast_linear_layers(device: torch.device) -> AbstractContextManager[Any]:
     """For this thread, and for passes without gradients, since the kernel has no backward."""
     wanted = device.type == "cpu" and torch.backends.mkldnn.enabled and not torch.is_grad_enabled()
-    return _OneDNNLinear() if wanted and _is_amd() and _kernel_works() else nullcontext()
+    return _OneDNNLinear() if wanted and kernel_helps() and _kernel_works() else nullcontext()
 
 
 class _OneDNNLinear(TorchFunctionMode):
@@ -53,7 +54,9 @@ def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
 
 
 @cache
-def _is_amd() -> bool:
+def kernel_helps() -> bool:
+    if torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return False
     with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
         return "AuthenticAMD" in lines.read(1024)
     return "AuthenticAMD" in platform.processor()

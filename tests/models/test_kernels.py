@@ -12,7 +12,7 @@ def calls(monkeypatch):
     if not kernels._kernel_works():
         pytest.skip("this build of PyTorch has no oneDNN")
     seen, linear = [], kernels._linear
-    monkeypatch.setattr(kernels, "_is_amd", lambda: True)
+    monkeypatch.setattr(kernels, "kernel_helps", lambda: True)
     monkeypatch.setattr(kernels, "_linear", lambda *args: seen.append(1) or linear(*args))
     return seen
 

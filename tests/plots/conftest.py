@@ -86,6 +86,33 @@ def make_charts():
         ),
         "patch-spans": Chart("patch", cells("span", ["tools", "query", "tool_call"]).iloc[3:]),
         "patch-heads": Chart("patch", cells("head", range(9)), {"site": "z"}),
+        "ablation": Chart(
+            "ablation", cells("position", range(-4, 0)).rename(columns={"recovery": "effect"})
+        ),
+        "token-divergence": Chart(
+            "token_divergence",
+            cells("position", range(-20, 0)).rename(columns={"recovery": "divergence"}),
+            {"marks": [{"position": -12, "name": "Texts first differ"}]},
+        ),
+        "lens": Chart("lens", curve("metric", RISE, 0.1, kl=9 - 9 * RISE, entropy=5 - RISE)),
+        "lens-tokens": Chart(
+            "lens_tokens",
+            pd.concat(
+                curve("probability", RISE, 0, position=int(at), rank=1, token=token)
+                for at, token in tokens.items()
+            ),
+        ),
+        "steering": Chart(
+            "steering",
+            pd.DataFrame(
+                {"metric": metric, "direction": f"random {n}" if n else "given", "random": n}
+                | {"strength": x, "value": 0.5 + x / (9 + 9 * n), "low": 0.2, "high": 0.8}
+                for metric in ("Hallucination", "Over-refusal", "Correct call", "Unscored")
+                for n in range(3)
+                for x in (-2, 0, 2)
+            ),
+            {"unit": "standard deviations"},
+        ),
         "rates": Chart(
             "rates",
             pd.DataFrame(
