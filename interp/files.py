@@ -24,6 +24,10 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         scratch.replace(target)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(scratch)):  # A full disk names no file.
+            raise OSError(error.errno, error.strerror, str(target)) from error
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -1,116 +1,37 @@
 """A folder of finished work that survives being killed at any moment.
 
-`manifest.json` says which run the folder belongs to. Work is added in shards: a JSON file of
-records, written last and atomically, and perhaps a safetensors file of arrays. Both are
-checksummed, so a shard is either whole, or named as damaged and done again.
+One writer adds records, which are saved in shards (see `interp.shards`). A rerun does only what no
+whole shard holds.
 """
 
-import json
 import threading
 import uuid
 import warnings
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
+from interp import shards
 from interp.errors import InputError
-from interp.files import (
-    PARTIAL_SUFFIX,
-    PathLike,
-    atomic_path,
-    fingerprint,
-    plain,
-    write_json,
-    write_text,
-)
+from interp.files import PARTIAL_SUFFIX, PathLike
 from interp.progress import progress
+from interp.shards import MANIFEST, DamagedShard, ForeignShard, Shard, as_stored, shard_paths
 
-FORMAT_VERSION = 1
 SAVE_EVERY_SECONDS = 5.0
 _SHARD_BYTES = 16 * 2**20
-_MANIFEST, _LOCK = "manifest.json", ".lock"
-
-
-class DamagedShard(InputError):
-    def __init__(self, path: Path, cause: str) -> None:
-        super().__init__(f"{path} is damaged ({cause}); run the same job again to recompute it")
-        self.summary = f"{path} is damaged ({cause})"
-
-
-@dataclass(frozen=True)
-class Shard:
-    path: Path
-    records: list[dict[str, Any]]
-    """Each has the `index` of the input that it answers."""
-    checksums: dict[str, int]
-
-    @classmethod
-    def open(cls, path: Path) -> "Shard":
-        try:
-            stored = json.loads(path.read_bytes())
-            intact = stored["fingerprint"] == fingerprint(stored["records"], stored["checksums"])
-        except (ValueError, KeyError, TypeError):
-            raise DamagedShard(path, "it cannot be read") from None
-        if not intact:
-            raise DamagedShard(path, "wrong checksum")
-        return cls(path, stored["records"], stored["checksums"])
-
-    @property
-    def arrays_path(self) -> Path:
-        return self.path.with_suffix(".safetensors")
-
-    def array(self, name: str) -> np.ndarray:
-        try:
-            with safe_open(self.arrays_path, framework="numpy") as file:
-                array = file.get_tensor(name)
-        except (OSError, SafetensorError, TypeError):
-            raise DamagedShard(self.arrays_path, "it cannot be read") from None
-        if _checksum(array) != self.checksums[name]:
-            raise DamagedShard(self.arrays_path, "wrong checksum")
-        return array
-
-
-def _checksum(array: np.ndarray) -> int:
-    return zlib.crc32(array.data, zlib.crc32(f"{array.dtype}{array.shape}".encode()))
-
-
-def read_manifest(folder: PathLike, kind: str) -> dict[str, Any]:
-    path = Path(folder) / _MANIFEST
-    if not path.is_file():
-        raise InputError(f"{folder} is not a store of {kind}: it has no {_MANIFEST}")
-    try:
-        manifest = json.loads(path.read_bytes())
-        version, found = int(manifest["format_version"]), manifest["kind"]
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged, or is not a manifest of interp's") from None
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{folder} has format version {version}, but this interp reads up to version "
-            f"{FORMAT_VERSION}; upgrade interp"
-        )
-    if found != kind:
-        raise InputError(f"{folder} holds {found}, not {kind}")
-    return manifest
-
-
-def shard_paths(folder: PathLike) -> list[Path]:
-    return sorted(Path(folder).glob("shard-*.json"))
+_LOCK = ".lock"
 
 
 class Journal:
     """The one writer of a folder. Get it from `open_journal`."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
+        self.folder, self._manifest = folder, manifest
         self._count = len(shard_paths(folder))
         self._queue: list[tuple[dict[str, Any], Mapping[str, np.ndarray]]] = []
         self._bytes = 0
@@ -118,16 +39,20 @@ class Journal:
         self._guard = threading.RLock()
 
     def finished(self) -> Iterator[dict[str, Any]]:
-        """The records of every whole shard. A damaged shard is named and removed."""
+        """The records of every whole shard. Any other is named, and taken out of the way."""
+        for path in shards.missing_shards(self.folder):
+            warnings.warn(f"{path} is missing, and will be recomputed", stacklevel=2)
         for path in shard_paths(self.folder):
             try:
-                shard = Shard.open(path)
-                for name in shard.checksums:
-                    shard.array(name)
+                shard = Shard.open(path, self._manifest)
+                shard.verify()
             except DamagedShard as damage:
                 warnings.warn(f"{damage.summary}, and will be recomputed", stacklevel=2)
-                path.unlink()
-                path.with_suffix(".safetensors").unlink(missing_ok=True)
+                for file in filter(Path.exists, (path, path.with_suffix(".safetensors"))):
+                    if isinstance(damage, ForeignShard):  # It may be the other run's only copy.
+                        file.replace(file.with_name(f"foreign-{file.name}"))
+                    else:
+                        file.unlink()
             else:
                 yield from shard.records
 
@@ -136,7 +61,7 @@ class Journal:
         with self._guard:
             if self._bytes >= _SHARD_BYTES or self._failed:
                 self.save()
-            self._queue.append((record, arrays))
+            self._queue.append((as_stored(record), arrays))
             self._bytes += sum(array.nbytes for array in arrays.values())
 
     def save(self) -> None:
@@ -149,13 +74,8 @@ class Journal:
                     parts[name].append(array)
             arrays = {name: np.ascontiguousarray(np.concatenate(parts[name])) for name in parts}
             path = self.folder / f"shard-{self._count:06d}-{uuid.uuid4().hex[:8]}.json"
-            if arrays:
-                with atomic_path(path.with_suffix(".safetensors")) as scratch:
-                    scratch.write_bytes(save(arrays))
-            checksums = {name: _checksum(array) for name, array in arrays.items()}
-            stored = {"records": records, "checksums": checksums}
-            sealed = {**stored, "fingerprint": fingerprint(records, checksums)}
-            write_text(path, json.dumps(sealed, default=plain))
+            with _writing(self.folder):
+                shards.write_shard(path, self._manifest, records, arrays)
             self._queue, self._bytes = [], 0
             self._count, self._failed = self._count + 1, False
 
@@ -182,17 +102,29 @@ class Journal:
 
 
 @contextmanager
+def _writing(folder: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {folder}: {error.strerror or error}. What was saved is kept; "
+            "put that right and run the same job again to resume"
+        ) from error
+
+
+@contextmanager
 def locked(folder: PathLike) -> Iterator[Path]:
     """Be the only writer of `folder`. The system frees the lock of a process that dies."""
     path = Path(folder)
     if path.exists() and not path.is_dir():
         raise InputError(f"{folder} is a file, and the output needs a folder")
-    path.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path / _LOCK, timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise InputError(f"another run is writing to {folder}; wait, or use another") from None
+    with _writing(folder):
+        path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(path / _LOCK, timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"another run is writing to {folder}; wait, or use another") from None
     try:
         yield path
     finally:
@@ -204,33 +136,49 @@ def open_journal(
     folder: PathLike, kind: str, identity: dict[str, Any], details: Mapping[str, Any] = {}
 ) -> Iterator[Journal]:
     """Start a run, or resume the one with the same `identity`. Any other is refused."""
-    identity = json.loads(json.dumps(identity, default=plain))
+    identity = as_stored(identity)
+    _own_manifest(Path(folder), kind, identity)  # Before the lock, which leaves a file.
     with locked(folder) as path:
-        leftovers = list(path.glob(f".*{PARTIAL_SUFFIX}"))
-        if (path / _MANIFEST).exists():
-            stored = read_manifest(path, kind)["identity"]
-            changes = "; ".join(
-                f"{key}: was {stored.get(key)}, now {identity.get(key)}"
-                for key in identity | stored
-                if stored.get(key) != identity.get(key)
-            )
-            if changes:
-                raise InputError(
-                    f"{folder} holds a different run ({changes}). It is unchanged; "
-                    "use another folder"
-                )
-            shards = path.glob("shard-*.safetensors")
-            leftovers += [file for file in shards if not file.with_suffix(".json").exists()]
-        elif foreign := [file.name for file in path.iterdir() if not file.name.startswith(".")]:
-            raise InputError(f"{folder} holds other files ({foreign[0]}); use an empty folder")
-        else:
-            header = {"format_version": FORMAT_VERSION, "kind": kind, "identity": identity}
-            write_json(path / _MANIFEST, {**header, **details})
-        for file in leftovers:
-            file.unlink()
-        journal = Journal(path)
+        manifest = _own_manifest(path, kind, identity)
+        with _writing(folder):
+            _remove_leftovers(path)
+            manifest = manifest or shards.write_manifest(path, kind, identity, details)
+        journal = Journal(path, manifest)
         with journal.saving():
             yield journal
+        with _writing(folder):
+            shards.list_shards(path)
+
+
+def _own_manifest(folder: Path, kind: str, identity: dict[str, Any]) -> dict[str, Any] | None:
+    """This run's manifest, or None for an unused folder. Any other folder is refused."""
+    files = sorted(file.name for file in folder.glob("[!.]*"))
+    if not (folder / MANIFEST).exists():
+        if files:
+            raise InputError(f"{folder} holds other files ({files[0]}); use an empty folder")
+        return None
+    manifest = shards.read_manifest(folder, kind)
+    stored = manifest["identity"]
+    changes = "; ".join(
+        f"{key}: was {stored.get(key)}, now {identity.get(key)}"
+        for key in identity | stored
+        if stored.get(key) != identity.get(key)
+    )
+    if changes:
+        raise InputError(
+            f"{folder} holds a different run ({changes}). It is unchanged; use another folder"
+        )
+    return manifest
+
+
+def _remove_leftovers(folder: Path) -> None:
+    """What a killed run had half written."""
+    for name in (MANIFEST, "shard*"):
+        for file in list(folder.glob(f".{name}.*{PARTIAL_SUFFIX}")):
+            file.unlink()
+    for file in list(folder.glob("shard-*.safetensors")):
+        if not file.with_suffix(".json").exists():
+            file.unlink()
 
 
 def resumable(

@@ -1,12 +1,15 @@
+import errno
 import json
 import threading
 
 import numpy as np
 import pytest
 
-from interp import journal
+from interp import journal, shards
 from interp.errors import InputError
-from interp.journal import Shard, open_journal, read_manifest, resumable, shard_paths
+from interp.files import atomic_path
+from interp.journal import open_journal, resumable
+from interp.shards import Shard, read_manifest, shard_paths
 
 
 def squares(folder, asked, stop_at=None, retry=None):
@@ -33,7 +36,8 @@ def test_arrays_of_any_memory_order_are_joined_and_read_back(tmp_path):
     with open_journal(tmp_path, "test", {}) as writer:
         for index in range(2):
             writer.add({"index": index, "text": "\ud800é"}, {"x": values})
-    (shard,) = map(Shard.open, shard_paths(tmp_path))
+    (path,) = shard_paths(tmp_path)
+    shard = Shard.open(path, read_manifest(tmp_path, "test"))
     assert np.array_equal(shard.array("x"), np.vstack([values, values]))
     assert shard.records[1]["text"] == "\ud800é"
 
@@ -52,9 +56,10 @@ def test_a_damaged_shard_is_named_and_only_it_is_dropped(tmp_path, suffix, damag
 
 
 def test_work_is_saved_while_the_next_result_is_awaited(tmp_path, monkeypatch):
-    saved, write = threading.Event(), journal.write_text
+    saved, write = threading.Event(), shards.write_text
+    assert journal.SAVE_EVERY_SECONDS <= 10
     monkeypatch.setattr(journal, "SAVE_EVERY_SECONDS", 0.01)
-    monkeypatch.setattr(journal, "write_text", lambda *args: (write(*args), saved.set()))
+    monkeypatch.setattr(shards, "write_text", lambda *args: (write(*args), saved.set()))
     with open_journal(tmp_path, "test", {}) as writer:
         writer.add({"index": 0})
         saved.wait(30)
@@ -81,12 +86,63 @@ def test_there_is_one_writer(tmp_path):
         squares(tmp_path, [])
 
 
-def test_a_users_files_are_left_alone(tmp_path):
-    (tmp_path / "notes.txt").write_text("mine")
-    for out in (tmp_path, tmp_path / "notes.txt"):
-        with pytest.raises(InputError, match=r"notes\.txt"):
+@pytest.mark.parametrize("name", ["notes.txt", "manifest.json", "shard-1.json"])
+def test_a_users_files_are_left_alone(tmp_path, name):
+    (tmp_path / name).write_text('{"mine": 1}')
+    for out in (tmp_path, tmp_path / name):
+        with pytest.raises(InputError, match=name):
             squares(out, [])
-    assert (tmp_path / "notes.txt").read_text() == "mine"
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {name: '{"mine": 1}'}
+
+
+def test_hidden_files_are_kept(tmp_path):
+    (tmp_path / ".download.partial").write_text("mine")
+    assert squares(tmp_path, []) == [0, 1, 4, 9]
+    assert (tmp_path / ".download.partial").read_text() == "mine"
+
+
+def test_a_lost_shard_is_named_once(tmp_path, recwarn):
+    squares(tmp_path, asked := [])
+    (path,) = shard_paths(tmp_path)
+    path.unlink()
+    assert squares(tmp_path, asked) == squares(tmp_path, asked) == [0, 1, 4, 9]
+    assert [str(each.message) for each in recwarn] == [f"{path} is missing, and will be recomputed"]
+    assert asked == [[0, 1, 2, 3], [0, 1, 2, 3], []]
+
+
+def test_a_record_that_cannot_be_stored_costs_no_other(tmp_path):
+    with pytest.raises(TypeError), open_journal(tmp_path, "test", {}) as writer:
+        writer.add({"index": 0})
+        writer.add({"index": 1, "value": object()})
+    with open_journal(tmp_path, "test", {}) as writer:
+        assert list(writer.finished()) == [{"index": 0}]
+
+
+def test_a_timed_save_that_fails_stops_the_run_and_is_tried_again(tmp_path, monkeypatch):
+    tries = threading.Semaphore(0)
+
+    def full(*_):
+        tries.release()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(journal, "SAVE_EVERY_SECONDS", 0.01)
+    with open_journal(tmp_path, "test", {}) as writer, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(shards, "write_text", full)
+        writer.add({"index": 0})
+        assert tries.acquire(timeout=30) and tries.acquire(timeout=30)
+        with pytest.raises(InputError, match="No space left"):
+            writer.add({"index": 1})
+    with open_journal(tmp_path, "test", {}) as writer:
+        assert list(writer.finished()) == [{"index": 0}]
+
+
+def test_a_failed_write_names_the_file_and_keeps_the_old_one(tmp_path):
+    (path := tmp_path / "table.csv").write_text("old")
+    with pytest.raises(OSError) as failure, atomic_path(path) as scratch:
+        scratch.write_text("ne")
+        raise OSError(errno.ENOSPC, "No space left on device")
+    assert (failure.value.errno, failure.value.filename) == (errno.ENOSPC, str(path))
+    assert list(tmp_path.iterdir()) == [path] and path.read_text() == "old"
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):

@@ -13,7 +13,7 @@ import pandas as pd
 from interp.activations.view import Activations
 from interp.errors import InputError
 from interp.files import PathLike
-from interp.journal import Shard, read_manifest, shard_paths
+from interp.shards import Shard, missing_shards, read_manifest, shard_paths
 
 KIND = "activations"
 CURRENT = "current"
@@ -42,15 +42,16 @@ def open_activations(folder: PathLike) -> Activations:
 class Store:
     def __init__(self, folder: Path) -> None:
         manifest = read_manifest(folder, KIND)
-        self._shards = [Shard.open(path) for path in shard_paths(folder)]
+        self._shards = [Shard.open(path, manifest) for path in shard_paths(folder)]
         placed = {
             record["index"]: (number, place)
             for number, shard in enumerate(self._shards)
             for place, record in enumerate(shard.records)
         }
         if len(placed) < manifest["examples"]:
+            lost = "".join(f"{path.name} is missing; " for path in missing_shards(folder)[:3])
             raise InputError(
-                f"{folder} holds only {len(placed)} of its {manifest['examples']} examples; "
+                f"{folder} holds only {len(placed)} of its {manifest['examples']} examples; {lost}"
                 "run the same capture again to finish it"
             )
         self._places = [placed[index] for index in sorted(placed)]

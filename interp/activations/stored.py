@@ -8,14 +8,14 @@ from typing import Any
 
 from interp import __version__
 from interp.activations.capture import capture
-from interp.activations.store import CURRENT, open_activations
+from interp.activations.store import CURRENT, KIND, open_activations
 from interp.activations.view import Activations
 from interp.chat.record import Trajectory
 from interp.errors import InputError
 from interp.files import fingerprint, write_text
-from interp.journal import Shard, shard_paths
 from interp.models.checkpoints import Checkpoint
 from interp.models.rendering import Input
+from interp.shards import Shard, read_manifest, shard_paths
 
 
 def inputs_fingerprint(inputs: Sequence[Input]) -> str:
@@ -37,10 +37,9 @@ def stored_capture(
     """Open the finished capture, or else load the model and make what is missing of it."""
     folder = capture_folder(checkpoint, inputs, parent, **settings)
     with suppress(InputError):
+        manifest = read_manifest(folder, KIND)
         for path in shard_paths(folder):
-            shard = Shard.open(path)
-            for name in shard.checksums:
-                shard.array(name)
+            Shard.open(path, manifest).verify()
         return open_activations(folder)
     return capture(checkpoint.model, inputs, out=folder, **settings)
 

@@ -14,7 +14,7 @@ from interp.plots.chart import Chart
 
 FORMAT_VERSION = 1
 # Leading apostrophes are part of the pattern, which is what makes adding one reversible.
-_FORMULA = re.compile(r"'*(?:\s*[=+\-@＝＋－＠]|[\t\r\n])")
+_FORMULA = re.compile(r"'*(?:[\s\0\ufeff]*[=+\-@＝＋－＠]|[\t\r\n])")
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -49,8 +49,7 @@ def load_chart(csv_path: PathLike) -> Chart:
     """Read what `save_chart` or `save_figure` wrote."""
     manifest_path = _manifest_path(csv_path)
     try:
-        with Path(csv_path).open(encoding="utf-8-sig", newline="") as file:
-            header, *rows = csv.reader(file)
+        header, *rows = _read_rows(Path(csv_path))
         manifest = json.loads(manifest_path.read_text(encoding="utf-8"))
         if manifest["format_version"] != FORMAT_VERSION:
             raise ValueError(
@@ -70,12 +69,24 @@ def load_chart(csv_path: PathLike) -> Chart:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
     except KeyError as error:
         raise InputError(f"{manifest_path} has no field {error}") from None
-    except (ValueError, TypeError, csv.Error) as error:
+    except (ValueError, TypeError, IndexError, csv.Error) as error:
         raise InputError(f"cannot load the chart {csv_path}: {error}") from None
 
 
 def is_missing(value: Any) -> bool:
     return pd.api.types.is_scalar(value) and bool(pd.isna(value))
+
+
+def _read_rows(path: Path) -> list[list[str]]:
+    limit = csv.field_size_limit(2**31 - 1)  # The default is shorter than a long prompt.
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            rows = list(csv.reader(file))
+    finally:
+        csv.field_size_limit(limit)
+    if not rows:
+        raise ValueError("it is empty")
+    return rows
 
 
 def _manifest_path(csv_path: PathLike) -> Path:

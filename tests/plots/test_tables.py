@@ -1,13 +1,15 @@
 import csv
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from matplotlib.font_manager import findfont, get_font
 
 from interp.errors import InputError
-from interp.plots import Chart, load_chart, save_chart, write_csv
+from interp.plots import Chart, load_chart, save_chart, save_figure, write_csv
 
 
 def assert_round_trip(table, path):
@@ -68,3 +70,34 @@ def test_a_missing_manifest_is_named(tmp_path):
     write_csv(pd.DataFrame({"layer": [0]}), tmp_path / "t.csv")
     with pytest.raises(InputError, match=r"t\.chart\.json"):
         load_chart(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize("start", [*"=+-@\t\r\n", " =", "\ufeff=", "\0=", "＝", "'="])
+def test_a_formula_stays_text_in_any_column_and_comes_back(tmp_path, start):
+    text = start + 'SUM(1,2);"x"'
+    table = pd.DataFrame({text: [text], "kind": pd.Categorical([text]), "number": [-1.5]})
+    assert_round_trip(table.assign(any=pd.Series([text], dtype=object)), tmp_path / "t.csv")
+    with (tmp_path / "t.csv").open(newline="", encoding="utf-8-sig") as file:
+        header, row = csv.reader(file)
+    assert header[0] == row[0] == row[1] == row[3] == "'" + text and row[2] == "-1.5"
+
+
+def test_a_long_text_comes_back(tmp_path):
+    limit = csv.field_size_limit()
+    assert_round_trip(pd.DataFrame({"prompt": ["a" * (limit + 1)]}), tmp_path / "t.csv")
+    assert csv.field_size_limit() == limit
+
+
+def test_a_drawn_label_is_never_read_as_maths_or_markup(tmp_path):
+    label = "$x^2$ <b>"
+    rows = {"layer": [0, 1], "auroc": 0.6, "low": 0.5, "high": 0.7}
+    series = pd.concat(pd.DataFrame(rows | {"series": name}) for name in (label, "plain"))
+    cells = pd.DataFrame({"layer": [0, 1], "position": -1, "recovery": 0.5})
+    for chart in (Chart("probe", series), Chart("patch", cells, {"tokens": {"-1": label}})):
+        path = save_figure(chart, tmp_path / "f.svg", "page")
+        glyphs = {
+            use.get("{http://www.w3.org/1999/xlink}href", "").rpartition("-")[2]
+            for use in ElementTree.parse(path).iter("{http://www.w3.org/2000/svg}use")
+        }
+        font = get_font(findfont("DejaVu Sans"))
+        assert {f"{font.get_char_index(ord(sign)):x}" for sign in "$^<"} <= glyphs
