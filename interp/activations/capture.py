@@ -7,7 +7,7 @@ import warnings
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,9 +22,18 @@ from interp.files import PathLike, fingerprint
 from interp.journal import open_journal
 from interp.models.jobs import Job, Output, Plan
 from interp.models.layout import Point
+from interp.models.lens_engine import LensEngine
 from interp.models.loading import load
 from interp.models.model import Model
-from interp.models.names import SINGLE_LAYER_SITES, Position, Span, as_position, position_name
+from interp.models.names import (
+    HEAD_SITES,
+    Position,
+    Span,
+    as_position,
+    is_single_layer,
+    position_name,
+    site_name,
+)
 from interp.models.rendering import Rendered, as_inputs, render, turn_of, with_text
 from interp.models.runner import run
 from interp.progress import progress
@@ -64,7 +73,8 @@ def capture(
 
     Args:
         sites: Any of `embed`, `resid_pre`, `z`, `attn_out`, `resid_mid`, `mlp_out`, `resid_post`
-            and `final_norm`.
+            and `final_norm`. The TransformerLens engine adds `q`, `k`, `v` and `pattern`, and the
+            nnsight engine adds the paths of modules.
         layers: Block numbers, by default all. The pass stops after the last one.
         at: A position or a list of them: `prompt_end`, `last`, `all`, an index, a slice, the name
             of a span, or an `interp.Span`.
@@ -75,10 +85,13 @@ def capture(
     would cost extra layers, and for positions that have a row a token.
     """
     model = load(model)
-    points = model.layout.points([sites] if isinstance(sites, str) else sites, layers)
+    sites = [site_name(site) for site in ([sites] if isinstance(sites, str) else sites)]
+    points = _with_head_sites(model, sites, keys=1).layout.points(sites, layers)
     named = at if isinstance(at, list | tuple) else [at]
     positions = {position_name(position): as_position(position) for position in named}
     examples = _examples(model, inputs, positions)
+    ends = (row.end for example in examples for rows in example.rows.values() for row in rows)
+    model = _with_head_sites(model, sites, keys=max(ends, default=1))
     per_token = [name for name, position in positions.items() if _is_per_token(position)]
     reaches_end = any(p.site == "final_norm" or p.layer == model.n_layers - 1 for p in points)
     scored = [name for name in positions if name not in per_token and reaches_end]
@@ -90,7 +103,7 @@ def capture(
         **model.fingerprints(),
         "data": fingerprint([_example_fingerprint(example) for example in examples]),
         "sites": list(layers_by_site),
-        "layers": sorted({layer for site, layer in points if site not in SINGLE_LAYER_SITES}),
+        "layers": sorted({layer for site, layer in points if not is_single_layer(site)}),
         "positions": list(positions),
     }
     details = {
@@ -121,6 +134,20 @@ def capture(
     if not out:
         weakref.finalize(store, shutil.rmtree, folder, ignore_errors=True)
     return Activations.over(store)
+
+
+def _with_head_sites(model: Model, sites: list[str], keys: int) -> Model:
+    """The model, able to read `pattern` over `keys` positions if that is among the sites."""
+    if not isinstance(model.engine, LensEngine):
+        if wanted := [site for site in sites if site in HEAD_SITES]:
+            raise InputError(f'site {wanted[0]} needs interp.load(..., engine="transformer_lens")')
+    elif "pattern" in sites:
+        # Only in a whole, plain pass is a key's index its position.
+        engine = model.engine.with_patterns(keys)
+        return replace(
+            model, engine=engine, layout=engine.layout, shares_prefixes=False, splits_prompts=False
+        )
+    return model
 
 
 def _is_per_token(position: Position) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from interp.errors import InputError
-from interp.models.names import SINGLE_LAYER_SITES, position_name, site_name
+from interp.models.names import is_single_layer, position_name, site_name
 
 
 class Source(Protocol):
@@ -74,7 +74,7 @@ class Activations:
     def layers(self) -> list[int]:
         """The captured layer numbers. `embed` and `final_norm` have only layer 0."""
         layers = self._source.layers
-        in_blocks = [layers[site] for site in layers if site not in SINGLE_LAYER_SITES]
+        in_blocks = [layers[site] for site in layers if not is_single_layer(site)]
         return max(in_blocks or list(layers.values()), key=len).copy()
 
     @property
@@ -145,6 +145,15 @@ class Activations:
     def take(self, rows: Any) -> Activations:
         """The rows with these numbers, in this order, or those where a mask is true."""
         return replace(self, _rows={self.position: self._rows[self.position][rows]})
+
+    def to_activation_cache(self, model: Any) -> Any:
+        """TransformerLens's `ActivationCache`, from `at="all"` on examples of one length.
+
+        `model` is the one that was captured, whose weights the cache's own methods use.
+        """
+        from interp.activations.lens_cache import activation_cache  # It imports torch.
+
+        return activation_cache(self, model)
 
 
 def column(meta: pd.DataFrame, name: str) -> pd.Series:

@@ -1,5 +1,6 @@
 """The one interface through which activations are read and changed, and its default engine."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -28,7 +29,7 @@ class Engine(Protocol):
         ...
 
 
-class _Finished(Exception):
+class Finished(Exception):
     """Ends a pass once its last tap has run."""
 
 
@@ -44,7 +45,8 @@ class HookEngine:
     def forward(
         self, input_ids: Tensor, taps: Mapping[Point, Tap], logit_rows: Tensor | None, **inputs: Any
     ) -> Tensor | None:
-        by_port = port_taps(self.layout, taps)
+        in_order = ordered_taps(self.layout, taps)
+        by_port = {self.layout.ports[point]: tap for point, tap in in_order.items()}
         waiting = set(by_port)
 
         def counted(port: Port) -> Tap:
@@ -52,7 +54,7 @@ class HookEngine:
                 values = by_port[port](values)
                 waiting.discard(port)
                 if logit_rows is None and not waiting:
-                    raise _Finished
+                    raise Finished
                 return values
 
             return tap
@@ -62,7 +64,7 @@ class HookEngine:
             return (args[0].flatten(0, 1)[logit_rows.to(args[0].device)][None], *args[1:])
 
         logits = None
-        with ExitStack() as stack, suppress(_Finished):
+        with ExitStack() as stack, suppress(Finished):
             stack.enter_context(running_as(self.network, self.adapters))
             for port in by_port:
                 stack.enter_context(_hook(self.network, port, counted(port)))
@@ -76,12 +78,12 @@ class HookEngine:
         return logits
 
 
-def port_taps(layout: Layout, taps: Mapping[Point, Tap]) -> dict[Port, Tap]:
-    """The taps by the port that serves them, in the order of a pass."""
+def ordered_taps(layout: Layout, taps: Mapping[Point, Tap]) -> dict[Point, Tap]:
+    """The taps in the order of a pass, with `resid_mid` served by its neighbours."""
     taps = dict(taps)
     for point in [point for point in taps if point.site == "resid_mid"]:
         _tap_between_sublayers(taps, point)
-    return {layout.ports[point]: taps[point] for point in layout.widths if point in taps}
+    return {point: taps[point] for point in layout.widths if point in taps}
 
 
 def _tap_between_sublayers(taps: dict[Point, Tap], point: Point) -> None:
@@ -103,18 +105,24 @@ def _tap_between_sublayers(taps: dict[Point, Tap], point: Point) -> None:
     taps[before], taps[attention] = keep_stream, add_change
 
 
-def through_tap(values: Any, tap: Tap, scale: float = 1.0) -> Any:
-    """A module's arguments or results, with the hidden states passed through `tap`."""
+def through_tap(values: Any, tap: Tap, scale: float = 1.0, rows: int | None = None) -> Any:
+    """A module's arguments or results, with the hidden states passed through `tap`.
+
+    Give `rows`, the number of tokens in the pass, where features may lie on several axes.
+    """
     old = first_tensor(values)
     assert old is not None
-    flat = old.reshape(-1, old.shape[-1])
+    flat = old.reshape(-1, old.shape[-1]) if rows is None else old.reshape(rows, -1)
     seen = flat if scale == 1 else flat * scale
     changed = tap(seen)
     if changed is seen:
         return values
     new = (changed if scale == 1 else changed / scale).reshape(old.shape)
     if isinstance(values, dict):
-        return {key: new if value is old else value for key, value in values.items()}
+        replaced = copy.copy(values)  # A transformers output must keep its class.
+        for key in [key for key, value in values.items() if value is old]:
+            replaced[key] = new
+        return replaced
     if isinstance(values, tuple | list):
         return type(values)(new if value is old else value for value in values)
     return new

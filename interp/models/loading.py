@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, get_args
 
 import numpy as np
@@ -14,11 +15,14 @@ from torch import nn
 
 from interp.errors import InputError
 from interp.files import PathLike
-from interp.models.engine import HookEngine, running_as
+from interp.models.engine import Engine
 from interp.models.families import reach_of
 from interp.models.jobs import Job, Plan
-from interp.models.layout import Point, find_layout
+from interp.models.layout import Layout, Point
+from interp.models.lens_engine import LensEngine
+from interp.models.libraries import check_engine, library_of, network_inside, start_engine
 from interp.models.model import Model
+from interp.models.nnsight_engine import NnsightEngine
 from interp.models.runner import run
 from interp.models.sources import Source, find_tokenizer
 from interp.models.template import ChatFormat, ToolFormat
@@ -28,7 +32,7 @@ _CPU_BUDGET, _GPU_BUDGET = 1024, 4096
 
 
 def load(
-    source: PathLike | nn.Module | Model,
+    source: PathLike | nn.Module | Model | Any,
     adapter: PathLike | None = None,
     tokenizer: Any = None,
     device: str | torch.device = "auto",
@@ -40,28 +44,36 @@ def load(
     thinking: bool | None = None,
     token_budget: int | None = None,
     trust_remote_code: bool = False,
+    remote: bool | str = False,
 ) -> Model:
     """Load a causal language model.
 
     Args:
         source: A hub id (`org/name` or `org/name@revision`), a folder that holds a model or a PEFT
             adapter, or a loaded model, which with the `auto` defaults is neither moved nor cast.
+            That may be TransformerLens's `TransformerBridge` or an nnsight model.
         adapter: A PEFT adapter to put on `source`.
         tokenizer: A tokenizer, or where to find one. By default the model's own.
         device: `auto` finds CUDA or MPS.
         dtype: `auto` is float32 on a CPU, and the checkpoint's own on a GPU.
-        engine: What runs the model.
+        engine: `hooks`, `transformer_lens` or `nnsight`. With the default, an object of one of
+            those libraries, or an earlier result of `load`, keeps its own engine.
         device_map: Passed to transformers, to spread a model over several devices.
         tool_format: `auto` uses the chat template where it shows all tools and calls, and plain
             text where it does not. `native` and `fallback` insist on one.
         thinking: The template's own `enable_thinking` switch.
         token_budget: The most tokens in one forward pass.
         trust_remote_code: Allow code that comes with the checkpoint to run.
+        remote: Passed to nnsight's `trace`.
     """
     earlier = source if isinstance(source, Model) else None
     if isinstance(source, Model):
+        engine = source.engine.name if engine == "hooks" else engine
+        was_remote = engine == source.engine.name and getattr(source.engine, "remote", False)
+        remote = remote or was_remote
+        same_engine = engine == source.engine.name and remote == was_remote
         unset = all(option is None for option in (adapter, tokenizer, thinking, token_budget))
-        if unset and device == dtype == tool_format == "auto" and engine == "hooks":
+        if unset and device == dtype == tool_format == "auto" and same_engine:
             return source
         if adapter is not None and source.adapters:
             raise InputError(f"{source.name} already has an adapter, so it takes no adapter=")
@@ -69,9 +81,16 @@ def load(
         tool_format = source.chat.tool_format if tool_format == "auto" else tool_format
         thinking = source.chat.thinking if thinking is None else thinking
         token_budget = source.token_budget if token_budget is None else token_budget
-        source = source.network
-    if engine != "hooks":
-        raise InputError(f"unknown engine {engine!r}; use hooks")
+        source = _given_object(source)
+    wrapper = None
+    if library := library_of(source):
+        if engine not in ("hooks", library):
+            raise InputError(f"a model from {library} runs only on that engine, not on {engine!r}")
+        if adapter is not None or device != "auto" or dtype != "auto":
+            raise InputError(f"set the adapter, device and dtype before {library} wraps the model")
+        engine, wrapper, source = library, source, network_inside(source)
+        tokenizer = tokenizer or getattr(wrapper, "tokenizer", None)
+    check_engine(engine, remote)
     if tool_format not in get_args(ToolFormat):
         raise InputError(f"tool_format must be auto, native or fallback, not {tool_format!r}")
     if token_budget is not None and token_budget < 1:
@@ -112,7 +131,21 @@ def load(
                 tokenizer = place.tokenizer()
 
     chat = ChatFormat(tokenizer, tool_format, thinking)
-    return _checked_model(network, chat, name, revision, adapters, token_budget)
+    start = partial(start_engine, engine, wrapper=wrapper, tokenizer=tokenizer, remote=remote)
+    model = _started_model(network, chat, name, revision, adapters, token_budget, start)
+    if not remote:  # Both fast paths keep a cache between passes.
+        _find_fast_paths(model)
+    return model
+
+
+def _given_object(model: Model) -> Any:
+    """The network, or the user's own TransformerLens or nnsight object around it."""
+    engine = model.engine
+    if isinstance(engine, LensEngine) and engine.bridge.original_model is model.network:
+        return engine.bridge
+    if isinstance(engine, NnsightEngine) and engine.network is model.network:
+        return engine.wrapper
+    return model.network
 
 
 def _pick_device(device: str | torch.device) -> torch.device:
@@ -215,25 +248,25 @@ def _left_as_it_was(network: Any) -> Iterator[None]:
             parameter.requires_grad_(wanted)
 
 
-def _checked_model(
+def _started_model(
     network: Any,
     chat: ChatFormat,
     name: str,
     revision: str | None,
     adapters: tuple[str, ...],
     token_budget: int | None,
+    start: Callable[..., tuple[Engine, Layout]],
 ) -> Model:
     if getattr(network.config, "is_encoder_decoder", False):
         raise InputError(f"{name} is an encoder-decoder model; only decoders are supported")
     embedding = network.get_input_embeddings().weight
     device = torch.device("cpu") if embedding.is_meta else embedding.device
-    sample = np.random.default_rng(0).integers(min(len(embedding), 1000), size=(2, 6))
-    with running_as(network, adapters):
-        layout = find_layout(network, torch.as_tensor(sample[:1], device=device))
-    model = Model(
+    sample = torch.as_tensor(_sample(len(embedding))[:1], device=device)
+    engine, layout = start(network, adapters, sample)
+    return Model(
         network=network,
         chat=chat,
-        engine=HookEngine(network, layout, adapters),
+        engine=engine,
         layout=layout,
         reach=reach_of(network.config.get_text_config()),
         name=name,
@@ -241,11 +274,18 @@ def _checked_model(
         adapters=adapters,
         token_budget=token_budget or (_CPU_BUDGET if device.type == "cpu" else _GPU_BUDGET),
     )
+
+
+def _sample(vocabulary: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(min(vocabulary, 1000), size=(2, 6))
+
+
+def _find_fast_paths(model: Model) -> None:
+    sample = _sample(model.vocabulary_size)
     sample[1, :2] = sample[0, :2]
     agrees = _comparison(model, [Job(ids, read=range(2, 6)) for ids in sample])
     model.shares_prefixes = agrees(shares_prefixes=True, token_budget=8)
     model.splits_prompts = model.shares_prefixes or agrees(splits_prompts=True, token_budget=3)
-    return model
 
 
 def _comparison(model: Model, jobs: list[Job]) -> Callable[..., bool]:

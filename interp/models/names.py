@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from interp.errors import InputError
 
@@ -11,9 +11,15 @@ SITES = ("embed", "resid_pre", "z", "attn_out", "resid_mid", "mlp_out", "resid_p
 
 SINGLE_LAYER_SITES = ("embed", "final_norm")
 
+HEAD_SITES = ("q", "k", "v", "pattern")
+"""Only the TransformerLens engine has these."""
+
+EngineName = Literal["hooks", "transformer_lens", "nnsight"]
+ENGINES = get_args(EngineName)
+
 _LENS_NAMES = {
-    **{f"hook_{site}": site for site in SITES},
-    "attn.hook_z": "z",
+    **{f"hook_{site}": site for site in (*SITES, *HEAD_SITES)},
+    **{f"attn.hook_{site}": site for site in ("z", *HEAD_SITES)},
     "ln_final": "final_norm",
     "ln_final.hook_out": "final_norm",
 }
@@ -36,6 +42,18 @@ _POOLS = ("last", "first", "mean", None)
 def site_name(site: str) -> str:
     """Our name for a site that may be given by its TransformerLens name."""
     return _LENS_NAMES.get(site, site)
+
+
+def lens_hook(site: str, layer: int) -> str:
+    """The full name of a site's hook point in TransformerLens."""
+    if site in SINGLE_LAYER_SITES:
+        return {"embed": "hook_embed", "final_norm": "ln_final.hook_out"}[site]
+    return f"blocks.{layer}.{'attn.' if site in ('z', *HEAD_SITES) else ''}hook_{site}"
+
+
+def is_single_layer(site: str) -> bool:
+    """Also true of a module's path, unless it has a `*` for the layer."""
+    return site in SINGLE_LAYER_SITES or (site not in (*SITES, *HEAD_SITES) and "*" not in site)
 
 
 @dataclass(frozen=True)

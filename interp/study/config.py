@@ -12,7 +12,7 @@ import tomli_w
 
 from interp.errors import InputError
 from interp.files import PathLike
-from interp.models.names import as_position
+from interp.models.names import EngineName, as_position
 
 Config = TypeVar("Config")
 
@@ -35,6 +35,8 @@ class LoadOptions(Settings):
     """auto finds CUDA or MPS."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """auto is float32 on a CPU, and the checkpoint's own on a GPU."""
+    engine: EngineName = "hooks"
+    """What runs the model. transformer_lens adds the sites q, k and v, and nnsight module paths."""
     device_map: str | None = None
     """auto spreads a large model over several GPUs."""
     thinking: bool | None = None
