@@ -23,6 +23,40 @@ FAMILIES = {
 }
 """Each transformers model type, with the config that makes it small."""
 
+WINDOW = 8
+_WINDOWED = {**_DECODER, "head_dim": 8, "sliding_window": WINDOW}
+_ALTERNATING = {"layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
+_UNGROUPED = {key: value for key, value in _DECODER.items() if key != "num_key_value_heads"}
+_EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+MORE_FAMILIES = {
+    "qwen3_moe": {**_DECODER, **_EXPERTS},
+    "qwen3_5_text": {
+        **_DECODER,
+        "head_dim": 16,
+        "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+        "linear_key_head_dim": 8,
+        "linear_value_head_dim": 8,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+    },
+    "mistral": _WINDOWED,
+    "gemma2": {**_WINDOWED, "attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
+    "gemma3_text": {**_WINDOWED, **_ALTERNATING},
+    "phi3": {**_DECODER, "sliding_window": WINDOW},
+    "gpt_neox": _UNGROUPED,
+    "gpt_oss": {**_WINDOWED, "num_local_experts": 4, "num_experts_per_tok": 2},
+    "falcon": {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4},
+    "gptj": {**FAMILIES["gpt2"], "rotary_dim": 4},
+    "opt": {**_UNGROUPED, "ffn_dim": 48, "word_embed_proj_dim": 32, "init_std": 0.2},
+    "bloom": {"hidden_size": 32, "n_layer": 3, "n_head": 4},
+    "olmo2": _DECODER,
+    "cohere": _DECODER,
+    "stablelm": _DECODER,
+    "starcoder2": {**_DECODER, "sliding_window": WINDOW},
+    "granite": {**_DECODER, "residual_multiplier": 0.3, "logits_scaling": 2.0},
+}
+"""The same for the families that only the tests of architectures run."""
+
 _CORPUS = """You are a helpful AI assistant. system user assistant tool response
 You can call the tools listed below. To call one, reply with the name and the arguments.
 <tool_call>[{"name": "get_weather", "arguments": {"city": "Paris"}}]</tool_call>
@@ -47,7 +81,8 @@ def tiny_network(family="llama", seed=0, **config):
         "bos_token_id": 1,
         "eos_token_id": 2,
     }
-    settings = AutoConfig.for_model(family, **{**shared, **FAMILIES.get(family, {}), **config})
+    small = (FAMILIES | MORE_FAMILIES).get(family, {})
+    settings = AutoConfig.for_model(family, **{**shared, **small, **config})
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(seed)
         network = AutoModelForCausalLM.from_config(settings)

@@ -147,7 +147,9 @@ def _decode_plain(
     lengths = {place: len(s.job.ids) + s.limit for place, s in enumerate(sequences)}
     for places in batches(model, lengths, _CACHE_BUDGETS * model.token_budget):
         batch = [sequences[place] for place in places]
-        if runs_alone(model, lengths[places[0]]) or model.engine.name != "hooks":
+        # A model that cannot read a prompt in parts may be ignoring the cache that it is given.
+        cached = model.splits_prompts and model.engine.name == "hooks"
+        if not cached or runs_alone(model, lengths[places[0]]):
             yield from (_decode_uncached(model, sequence, sampling) for sequence in batch)
             continue
         # Recurrent layers mask padding only in their first pass, so their prompts must fit in one.
@@ -188,7 +190,7 @@ def _feed(
     positions = (mask.cumsum(1) - 1).clamp(min=0)[:, past:]
     if model.reach.context is not None:  # Finished rows idle on, perhaps past the context.
         positions = positions.clamp(max=model.reach.context - 1)
-    step = max(1, model.token_budget // rows) if model.splits_prompts else width
+    step = max(1, model.token_budget // rows)
     for start in range(0, width, step):
         end = min(width, start + step)
         placed = []

@@ -7,8 +7,8 @@ These tables hold only what a short trace cannot show.
 from dataclasses import dataclass
 from typing import Any
 
-ATTENTION_NAMES = ("attn", "attention", "mixer")
-"""Tells the sublayers of a parallel block apart, where their order says nothing."""
+HEAD_WIDTH_FIELDS = ("v_head_dim", "head_dim")
+"""Config fields that give the width of one head's output."""
 
 SUBLAYER_SCALES = ("residual_multiplier",)
 """Config fields that scale a sublayer's output before it is added to the stream."""
@@ -49,9 +49,9 @@ class Reach:
 
 
 def reach_of(config: Any) -> Reach:
-    context = _first(config, CONTEXT_FIELDS)
+    context = first_set(config, CONTEXT_FIELDS)
     kinds = set(getattr(config, "layer_types", None) or ())
-    window = None if kinds == {"full_attention"} else _first(config, WINDOW_FIELDS)
+    window = None if kinds == {"full_attention"} else first_set(config, WINDOW_FIELDS)
 
     rope = getattr(config, "rope_parameters", None) or {}
     batch_limit = None
@@ -69,5 +69,5 @@ def reach_of(config: Any) -> Reach:
     return Reach(context, window if masked else None, bool(kinds), tree_limit, batch_limit)
 
 
-def _first(config: Any, fields: tuple[str, ...]) -> int | None:
+def first_set(config: Any, fields: tuple[str, ...]) -> int | None:
     return next((value for name in fields if (value := getattr(config, name, None))), None)

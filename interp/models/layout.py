@@ -1,13 +1,12 @@
-"""Finds a decoder's sites by tracing one short forward pass.
+"""Finds a decoder's sites from its structure, by tracing a short forward pass.
 
 A sublayer site is offered only where `resid_pre + attn_out + mlp_out == resid_post` held in that
 pass. Any other is refused by name.
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import chain, combinations
 from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
@@ -17,6 +16,10 @@ from torch import Tensor, nn
 from interp.errors import InputError
 from interp.models import families
 from interp.models.names import SINGLE_LAYER_SITES, SITES, site_name
+from interp.models.tracing import Visit, trace, with_mixing
+from interp.models.tracing import first_tensor as first_tensor
+
+_SUBLAYER_SITES = ("z", "attn_out", "resid_mid", "mlp_out")
 
 
 class Point(NamedTuple):
@@ -75,35 +78,18 @@ class Layout:
         return sorted({int(layer) % self.n_layers for layer in wanted})
 
 
-class _Visit(NamedTuple):
-    """One module's first input and output in the trace, each (token, feature)."""
-
-    path: str
-    input: Tensor | None
-    output: Tensor | None
-
-
-def first_tensor(values: Any) -> Tensor | None:
-    """The hidden states among a module's arguments or results."""
-    if isinstance(values, Tensor):
-        return values
-    if isinstance(values, dict):
-        values = [values.get("hidden_states"), *values.values()]
-    if isinstance(values, tuple | list):
-        return next((value for value in values if isinstance(value, Tensor)), None)
-    return None
-
-
 def find_layout(network: nn.Module, token_ids: Tensor) -> Layout:
     """Trace `network` on `token_ids` (1, token)."""
     model: Any = network
     config = model.config.get_text_config()
-    visits = _trace(network, token_ids)
+    visits = trace(network, token_ids)
     paths = {module: path for path, module in network.named_modules()}
     blocks = _block_paths(network, config.num_hidden_layers, visits)
+    visits = with_mixing(network, token_ids, blocks, visits)
     scale = next((s for f in families.SUBLAYER_SCALES if (s := getattr(config, f, None))), 1.0)
     n_heads = getattr(config, "num_attention_heads", 0)
-    head_width = getattr(config, "head_dim", None) or config.hidden_size // max(n_heads, 1)
+    head_width = families.first_set(config, families.HEAD_WIDTH_FIELDS)
+    head_width = head_width or config.hidden_size // max(n_heads, 1)
     head = paths[model.get_output_embeddings()]
 
     found: dict[Point, Port | str | None] = {
@@ -129,40 +115,7 @@ def find_layout(network: nn.Module, token_ids: Tensor) -> Layout:
     )
 
 
-def _trace(network: nn.Module, token_ids: Tensor) -> dict[str, _Visit]:
-    """Every module that ran, in the order in which they finished."""
-    inputs: dict[str, Tensor | None] = {}
-    visits: dict[str, _Visit] = {}
-
-    def rows(values: Any) -> Tensor | None:
-        tensor = first_tensor(values)
-        if tensor is None or tensor.ndim < 2 or tensor.shape[:-1].numel() != token_ids.numel():
-            return None
-        return tensor.reshape(-1, tensor.shape[-1]).to("cpu", copy=True)
-
-    def watch(path: str, module: nn.Module, stack: ExitStack) -> None:
-        def before(_: nn.Module, args: Any, kwargs: Any) -> None:
-            inputs[path] = rows(args or kwargs)
-
-        def after(_: nn.Module, args: Any, output: Any) -> None:
-            # A module that runs twice, such as a shared dropout, is no single place.
-            visits[path] = (
-                _Visit(path, None, None)
-                if path in visits
-                else _Visit(path, inputs[path], rows(output))
-            )
-
-        stack.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
-        stack.enter_context(module.register_forward_hook(after))
-
-    with ExitStack() as stack, torch.no_grad():
-        for path, module in network.named_modules():
-            watch(path, module, stack)
-        network(input_ids=token_ids, use_cache=False)
-    return visits
-
-
-def _block_paths(network: nn.Module, n_layers: int, visits: dict[str, _Visit]) -> list[str]:
+def _block_paths(network: nn.Module, n_layers: int, visits: dict[str, Visit]) -> list[str]:
     for path, module in network.named_modules():
         if isinstance(module, nn.ModuleList) and len(module) == n_layers:
             blocks = [f"{path}.{layer}" for layer in range(n_layers)]
@@ -172,10 +125,6 @@ def _block_paths(network: nn.Module, n_layers: int, visits: dict[str, _Visit]) -
         f"cannot find the {n_layers} blocks of {type(network).__name__}: "
         "only decoders with one list of blocks and one residual stream are supported"
     )
-
-
-def _children(parent: str, visits: dict[str, _Visit]) -> list[_Visit]:
-    return [visit for path, visit in visits.items() if path.rpartition(".")[0] == parent]
 
 
 def _same(a: Tensor | None, b: Tensor | None) -> bool:
@@ -190,14 +139,14 @@ def _same(a: Tensor | None, b: Tensor | None) -> bool:
 
 
 def _sublayer_pairs(
-    block: _Visit, children: list[_Visit], scale: float
-) -> Iterator[tuple[_Visit, _Visit, Tensor]]:
-    """Pairs of children whose outputs sum to the block's update, with the stream between them."""
+    block: Visit, parts: list[Visit], scale: float
+) -> Iterator[tuple[Visit, Visit, Tensor]]:
+    """Pairs of parts whose outputs sum to the block's update, with the stream between them."""
     assert block.input is not None
     added = [
-        (child, child.output * scale)
-        for child in children
-        if child.output is not None and child.output.shape == block.input.shape
+        (part, part.output * scale)
+        for part in parts
+        if part.output is not None and part.output.shape == block.input.shape
     ]
     for (first, a), (second, b) in combinations(added, 2):
         middle = block.input + a
@@ -206,51 +155,58 @@ def _sublayer_pairs(
 
 
 def _block_sites(
-    path: str, visits: dict[str, _Visit], scale: float, heads_width: int
+    path: str, visits: dict[str, Visit], scale: float, heads_width: int
 ) -> dict[str, Port | str | None]:
     """Each site's port, or why it is refused. `resid_mid`, which has no port, is None."""
     sites: dict[str, Port | str | None] = {
         "resid_pre": Port(path, "input"),
         "resid_post": Port(path, "output"),
     }
-    children = _children(path, visits)
-    pair = next(_sublayer_pairs(visits[path], children, scale), None)
+    parts = [visit for visit in visits.values() if visit.path.startswith(f"{path}.")]
+    children = [part for part in parts if part.path.rpartition(".")[0] == path]
+    # Where a sublayer adds the residual itself, what it adds passes through one of its own parts.
+    pairs = (_sublayer_pairs(visits[path], among, scale) for among in (children, parts))
+    pair = next(chain.from_iterable(pairs), None)
     if pair is None:
         why = "no two of the block's sublayers add up to resid_post - resid_pre"
-        return sites | dict.fromkeys(("z", "attn_out", "resid_mid", "mlp_out"), why)
+        return sites | dict.fromkeys(_SUBLAYER_SITES, why)
 
     attention, mlp, middle = pair
-    later = children[[child.path for child in children].index(attention.path) + 1 :]
-    if any(_same(child.input, middle) for child in later):
+    later = parts[[part.path for part in parts].index(attention.path) + 1 :]
+    if any(_same(part.input, middle) for part in later):
         sites["resid_mid"] = None
     else:
         sites["resid_mid"] = "attention and the MLP run in parallel, with no stream between them"
-        if _is_attention(mlp.path):
+        if mlp.mixes_tokens:
             attention, mlp = mlp, attention
+        if mlp.mixes_tokens or not attention.mixes_tokens:
+            why = "the sublayers run in parallel, and it is not clear which one is attention"
+            return sites | dict.fromkeys(_SUBLAYER_SITES, why)
     sites["attn_out"] = Port(attention.path, "output", scale)
     sites["mlp_out"] = Port(mlp.path, "output", scale)
-    sites["z"] = _heads_port(children, visits, heads_width)
+    sites["z"] = _heads_port(parts, heads_width)
     return sites
 
 
-def _is_attention(path: str) -> bool:
-    name = path.rpartition(".")[2]
-    return any(word in name for word in families.ATTENTION_NAMES) and "linear" not in name
-
-
-def _heads_port(children: list[_Visit], visits: dict[str, _Visit], width: int) -> Port | str:
-    """The input of the projection that makes the attention module's output."""
-    for attention in (child for child in children if _is_attention(child.path)):
-        for part in _children(attention.path, visits):
-            projects = part.input is not None and part.input.shape[-1] == width
-            if projects and _same(part.output, attention.output):
+def _heads_port(parts: list[Visit], width: int) -> Port | str:
+    """The input of the first projection that follows attention's mixing of tokens."""
+    for part in parts:
+        if part.projects and part.mixes_tokens and part.input is not None:
+            around = [other for other in parts if part.path.startswith(f"{other.path}.")]
+            # An adapter's wrapper takes the place of the layer inside it.
+            if any(other.projects for other in around):
+                continue
+            if part.input.shape[-1] == width and any(other.attends for other in around):
                 return Port(part.path, "input")
+            break
     return "the layer has no softmax attention heads with an output projection"
 
 
-def _final_norm(last_block: str, head: str, visits: dict[str, _Visit]) -> Port | str:
+def _final_norm(last_block: str, head: str, visits: dict[str, Visit]) -> Port | str:
     order = list(visits)
     for path in order[order.index(last_block) + 1 : order.index(head)]:
-        if _same(visits[path].input, visits[last_block].output) and "drop" not in path:
+        visit = visits[path]
+        rescales = not visit.projects and not _same(visit.output, visit.input)
+        if rescales and _same(visit.input, visits[last_block].output):
             return Port(path, "output")
     return "no norm follows the last block"

@@ -1,11 +1,13 @@
 """A loaded model, with all that was learnt about it at load."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from accelerate.utils import align_module_device
 
 from interp.errors import InputError
 from interp.files import fingerprint
@@ -93,7 +95,7 @@ class Model:
     def fingerprints(self) -> dict[str, Any]:
         """Computed afresh each time, since a loaded model may still be training."""
         weights, adapter = [], []
-        for name, tensor in self.network.named_parameters():
+        for name, tensor in _parameters(self.network):
             parts = name.split(".")
             if set(parts) & set(self.adapters):
                 adapter.append(_digest(tensor))
@@ -105,18 +107,29 @@ class Model:
             for name in self.adapters
             if isinstance(getattr(module, "scaling", None), dict)
         ]
-        offloaded = any(tensor.is_meta for tensor in self.network.parameters())
         return {
-            "weights": fingerprint(weights, self.reach.window, offloaded and self.describe()),
+            "weights": fingerprint(weights, self.reach.window),
             "adapter": fingerprint(adapter, scales) if adapter else None,
             **self.chat.fingerprints(),
         }
 
 
+def _parameters(network: Any) -> Iterator[tuple[str, torch.Tensor]]:
+    """Each parameter's values, fetched one at a time where they are offloaded."""
+    head = network.get_output_embeddings()
+    tied = getattr(network.config, "tie_word_embeddings", False)
+    for name, tensor in network.named_parameters():
+        path, _, leaf = name.rpartition(".")
+        module = network.get_submodule(path)
+        if not tensor.is_meta:
+            yield name, tensor
+        elif not (tied and module is head and leaf == "weight"):  # Offloading unties the two.
+            with align_module_device(module, "cpu"):
+                yield name, getattr(module, leaf)
+
+
 def _digest(tensor: torch.Tensor) -> tuple[Any, ...]:
     """The sum of the bits sees any one changed weight, and the sample sees a reordering."""
-    if tensor.is_meta:
-        return tuple(tensor.shape)
     data = tensor.detach().contiguous().view(-1).view(torch.uint8)
     words = data.view(torch.int64) if len(data) % 8 == 0 and data.data_ptr() % 8 == 0 else data
     sample = words[:: max(1, len(words) // _SAMPLED_WEIGHTS)].cpu().numpy().tobytes()

@@ -68,7 +68,7 @@ def greedy(network, ids, count, stops=()):
 
 def assert_close(found, expected):
     """To 1e-4 of each row's norm."""
-    found, expected = torch.as_tensor(found), torch.as_tensor(expected)
+    found, expected = (v if torch.is_tensor(v) else torch.tensor(v) for v in (found, expected))
     assert found.shape == expected.shape
     assert ((found - expected).norm(dim=-1) <= 1e-4 * expected.norm(dim=-1)).all()
 
