@@ -10,7 +10,7 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "errors": ["CannotAnalyse", "InputError"],
-    "chat": ["Call", "Tool", "Trajectory", "label", "parse_reply", "read", "write"],
+    "chat": ["Call", "Tool", "Trajectory", "label", "parse_reply", "read", "read_tools", "write"],
     "plots": ["plot", "save_figure", "to_latex"],
     "models.names": ["Span"],
     "models.loading": ["load"],

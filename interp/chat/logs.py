@@ -1,41 +1,81 @@
 """Trajectories on disk: a file gives records, and each record a `Trajectory`."""
 
-import codecs
 import json
+import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+import warnings
+from collections.abc import Iterable, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from interp.chat.normalise import FORMAT_VERSION, as_trajectory
-from interp.chat.record import Message, Trajectory
+from interp.chat.readers import limits
+from interp.chat.readers.classes import Classes
+from interp.chat.readers.columns import Columns
+from interp.chat.readers.recognise import Recogniser, entries
+from interp.chat.record import Message, Tool, Trajectory
 from interp.errors import InputError
 from interp.files import PathLike, plain, write_text
 
-_SPACE = re.compile(r"[ \t\r\n]*")
-_OPENS_DOCUMENT = re.compile(r"\[|\{[ \t\r]*\n")
+_FAULTS_SHOWN = 3
 
 
-def read(path: PathLike) -> list[Trajectory]:
-    """Read OpenAI-style chats from JSON Lines or a JSON array.
+def read(
+    source: Any,
+    *,
+    columns: Mapping[str, str] | None = None,
+    positive: str | int | None = None,
+    skip_bad: bool = False,
+) -> list[Trajectory]:
+    """Read a file of any known format, a DataFrame, a `datasets.Dataset` or a list of records.
 
-    A record without an id gets its index, and its unknown top-level keys go to `meta`.
+    The format is recognised by content. A record without an id gets its index, and its unknown
+    top-level keys go to `meta`. `columns` names a table's columns, as in `{"prompt": "Ticket"}`,
+    and `positive` the label that counts as True. `skip_bad` leaves out the records that cannot be
+    read, and warns with their count.
     """
-    runs: list[Trajectory] = []
-    lines: dict[str, int] = {}
-    for line, record in _json_records(Path(path)):
-        try:
-            run = as_trajectory(record, len(runs))
-        except InputError as error:
-            raise InputError(f"{path}, line {line}: {error}") from None
-        if run.id in lines:
-            raise InputError(
-                f"{path}, line {line}: duplicate id {run.id!r}, first used on line "
-                f"{lines[run.id]}; give each record an id of its own, or none"
-            )
-        lines[run.id] = line
-        runs.append(run)
-    return runs
+    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    name = str(source) if path else f"the {type(source).__name__}"
+    named = Columns(columns, wants_label=positive is not None)
+    recogniser = Recogniser(path, named)
+    found: dict[str, tuple[str, Trajectory]] = {}
+    faults: list[str] = []
+
+    def reject(place: str, cause: object) -> None:
+        if not skip_bad:
+            raise InputError(f"{name}, {place}: {cause}") from None
+        faults.append(f"{place}: {cause}")
+
+    with closing(entries(path or source, named)) as records:
+        for index, (place, value, in_table) in enumerate(records):
+            try:
+                for run in recogniser.trajectories(value, index, in_table):
+                    if run.id in found:
+                        raise InputError(
+                            f"duplicate id {run.id!r}, first used on {found[run.id][0]}; "
+                            "give each record an id of its own, or none"
+                        )
+                    found[run.id] = (place, run)
+            except InputError as error:
+                reject(place, error)
+
+    for label in named.labels:
+        labelled = [(place, run) for place, run in found.values() if label in run.labels]
+        classes = Classes(name, label, [run.labels[label] for _, run in labelled], positive)
+        for place, run in labelled:
+            try:
+                run.labels[label] = classes.of(run.labels[label])
+            except InputError as error:
+                reject(place, error)
+                del found[run.id]
+    if faults:
+        shown = "; ".join(faults[:_FAULTS_SHOWN]) + "; ..." * (len(faults) > _FAULTS_SHOWN)
+        if not found:
+            raise InputError(f"{name}: none of its {len(faults)} records can be read ({shown})")
+        total = len(faults) + len(found)
+        warnings.warn(f"{name}: skipped {len(faults)} of {total} records ({shown})", stacklevel=2)
+    return [run for _, run in found.values()]
 
 
 def write(runs: Iterable[Trajectory | Mapping[str, Any]], path: PathLike) -> None:
@@ -46,8 +86,11 @@ def write(runs: Iterable[Trajectory | Mapping[str, Any]], path: PathLike) -> Non
             run = as_trajectory(value, index)
             if run.id in lines:
                 raise InputError(f"duplicate id {run.id!r}")
-            lines[run.id] = _dumps(_record(run)) + "\n"
-        except (TypeError, ValueError) as error:
+            limits.check(vars(run))
+            if len(line := _dumps(_record(run))) > limits.MAX_CHARACTERS:
+                raise InputError(limits.TOO_LARGE)
+            lines[run.id] = line + "\n"
+        except (TypeError, ValueError, RecursionError) as error:
             raise InputError(f"cannot write trajectory {index} to {path}: {error}") from None
     try:
         write_text(path, "".join(lines.values()))
@@ -60,10 +103,14 @@ def _record(run: Trajectory) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "id": run.id,
         "messages": [_with_string_arguments(message) for message in run.messages],
-        "tools": [tool.to_openai() for tool in run.tools],
+        "tools": [_definition(tool) for tool in run.tools],
         "labels": run.labels,
         "meta": run.meta,
     }
+
+
+def _definition(tool: Tool) -> dict[str, Any]:
+    return {"type": "function", "function": tool.to_openai()["function"] | tool.extra}
 
 
 def _with_string_arguments(message: Message) -> Message:
@@ -79,64 +126,3 @@ def _dumps(value: Any) -> str:
     text = json.dumps(value, ensure_ascii=False, default=plain)
     # Other programs' readers take these characters for line breaks.
     return re.sub("[\x85\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", text)
-
-
-def _json_records(path: Path) -> Iterator[tuple[int, Any]]:
-    """Each record in a JSON file, with the line on which it starts."""
-    text = _read_text(path)
-    if _OPENS_DOCUMENT.match(text, _skip_space(text, 0)):
-        yield from _document_records(text, path)
-        return
-    for line, source in enumerate(text.split("\n"), start=1):
-        if source.strip():
-            try:
-                record = json.loads(source.removeprefix("\ufeff"))  # joined files keep their marks
-            except (ValueError, RecursionError) as error:
-                raise _invalid_json(path, line, error) from None
-            yield line, record
-
-
-def _document_records(text: str, path: Path) -> Iterator[tuple[int, Any]]:
-    """The items of an array, or objects that each take several lines."""
-    decoder = json.JSONDecoder()
-    at = _skip_space(text, 0)
-    in_array = text.startswith("[", at)
-    line, counted = 1, 0
-    try:
-        if in_array:
-            json.loads(text)  # Checks the commas and brackets, so the walk below can skip them.
-            at = _skip_space(text, at + 1)
-        while at < len(text) and not (in_array and text[at] == "]"):
-            line, counted = line + text.count("\n", counted, at), at
-            record, end = decoder.raw_decode(text, at)
-            at = _skip_space(text, end)
-            if text.startswith(",", at):
-                at = _skip_space(text, at + 1)
-            yield line, record
-    except (ValueError, RecursionError) as error:
-        raise _invalid_json(path, getattr(error, "lineno", line), error) from None
-
-
-def _invalid_json(path: Path, line: int, error: Exception) -> InputError:
-    cause = str(error)
-    if isinstance(error, json.JSONDecodeError):
-        cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-    return InputError(f"{path}, line {line}: invalid JSON ({cause})")
-
-
-def _skip_space(text: str, at: int) -> int:
-    match = _SPACE.match(text, at)
-    return match.end() if match else at
-
-
-def _read_text(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text ({error.reason})") from None

@@ -10,8 +10,9 @@ from interp.errors import InputError
 FORMAT_VERSION = 1
 
 _ROLES = {role: role for role in ("system", "user", "assistant", "tool")}
-_ROLES |= {"developer": "system", "function": "tool"}
+_ROLES |= {"developer": "system", "function": "tool", "ipython": "tool"}
 _FINISH_REASONS = {"tool_calls": "stop", "function_call": "stop", "max_tokens": "length"}
+_FINISH_REASONS |= dict.fromkeys(("end_turn", "tool_use", "stop_sequence"), "stop")
 _REASONING_KEYS = ("reasoning", "reasoning_content", "thinking")
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _MEDIA_PARTS = ("image", "image_url", "input_image", "audio", "input_audio", "video", "file")
@@ -29,7 +30,7 @@ def as_trajectory(value: Trajectory | Mapping[str, Any], default_id: str | int =
     if value.get("messages") is None:
         raise InputError(f"the record has no 'messages'; its keys are {list(value)}")
     messages = []
-    for index, message in enumerate(_as_list(value["messages"], "messages")):
+    for index, message in enumerate(as_list(value["messages"], "messages")):
         try:
             messages.append(as_message(message, index))
         except InputError as error:
@@ -37,7 +38,7 @@ def as_trajectory(value: Trajectory | Mapping[str, Any], default_id: str | int =
     if not messages:
         raise InputError("'messages' is empty")
     tools = [
-        as_tool(tool) for key in ("tools", "functions") for tool in _as_list(value.get(key), key)
+        as_tool(tool) for key in ("tools", "functions") for tool in as_list(value.get(key), key)
     ]
 
     extra = {
@@ -55,23 +56,30 @@ def as_trajectory(value: Trajectory | Mapping[str, Any], default_id: str | int =
 
 
 def as_tool(value: Tool | Mapping[str, Any] | str) -> Tool:
-    """A tool from an OpenAI definition (wrapped or bare), or from that as a JSON string."""
+    """A tool from an OpenAI (wrapped or bare), Anthropic or MCP definition, or its JSON."""
     if isinstance(value, Tool):
         return value
-    spec = _decoded(value)
+    spec = decoded(value)
     if isinstance(spec, Mapping) and isinstance(spec.get("function"), Mapping):
-        spec = spec["function"]
+        spec = {key: item for key, item in spec.items() if key != "function"} | {**spec["function"]}
     if not isinstance(spec, Mapping) or not isinstance(spec.get("name"), str) or not spec["name"]:
         raise InputError(f"a tool must be an object with a 'name', got {value!r:.80}")
     name, description = spec["name"], spec.get("description") or ""
     if not isinstance(description, str):
         raise InputError(f"the description of tool {name!r} must be text")
-    schema = next((_decoded(spec[key]) for key in _SCHEMA_KEYS if spec.get(key) is not None), None)
+    schema = next((decoded(spec[key]) for key in _SCHEMA_KEYS if spec.get(key) is not None), None)
+    extra = {
+        key: item
+        for key, item in spec.items()
+        if key not in ("name", "description", *_SCHEMA_KEYS)
+        and item is not None
+        and (key, item) != ("type", "function")
+    }
     if schema is None:
-        return Tool(name, description)
+        return Tool(name, description, extra=extra)
     if not isinstance(schema, Mapping):
         raise InputError(f"the parameters of tool {name!r} must be a JSON Schema object")
-    return Tool(name, description, _without_nulls(schema))
+    return Tool(name, description, _without_nulls(schema), extra=extra)
 
 
 def as_message(value: Mapping[str, Any], index: int = 0) -> Message:
@@ -81,7 +89,7 @@ def as_message(value: Mapping[str, Any], index: int = 0) -> Message:
     # Arrow gives every message the keys of all the others, as nulls.
     message = {key: item for key, item in value.items() if item is not None}
     role = message.get("role")
-    if not isinstance(role, str) or role not in _ROLES:
+    if not isinstance(role, str) or (role := role.strip().lower()) not in _ROLES:
         raise InputError(f"the role is {role!r}; expected one of {', '.join(_ROLES)}")
     message["role"] = _ROLES[role]
     message["content"], thoughts = _content(message.get("content", ""), message["role"])
@@ -94,7 +102,7 @@ def as_message(value: Mapping[str, Any], index: int = 0) -> Message:
     if any(thoughts):
         message["reasoning"] = "\n".join(dict.fromkeys(filter(None, thoughts)))
 
-    calls = _as_list(message.pop("tool_calls", None), "tool_calls")
+    calls = as_list(message.pop("tool_calls", None), "tool_calls")
     if "function_call" in message:
         calls.append(message.pop("function_call"))
     if calls:
@@ -138,18 +146,18 @@ def _tool_call(value: Any, default_id: str) -> dict[str, Any]:
     function = call["function"]
     if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
         raise InputError(f"a tool call has no function name: {value!r:.80}")
-    function = {**function, "arguments": _arguments(function.get("arguments"))}
+    function = {**function, "arguments": as_arguments(function.get("arguments"))}
     return {"id": default_id, "type": "function", **call, "function": function}
 
 
-def _arguments(value: Any) -> dict[str, Any] | str:
-    decoded = {} if value is None else _decoded(value)
-    if isinstance(decoded, Mapping):
-        return dict(decoded)
+def as_arguments(value: Any) -> dict[str, Any] | str:
+    arguments = {} if value is None else decoded(value)
+    if isinstance(arguments, Mapping):
+        return dict(arguments)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _decoded(value: Any) -> Any:
+def decoded(value: Any) -> Any:
     """What a JSON string holds; any other value as it is."""
     try:
         return json.loads(value) if isinstance(value, str) else value
@@ -157,8 +165,8 @@ def _decoded(value: Any) -> Any:
         return value
 
 
-def _as_list(value: Any, key: str) -> list[Any]:
-    items = _decoded(value)
+def as_list(value: Any, key: str) -> list[Any]:
+    items = decoded(value)
     if hasattr(items, "tolist"):
         items = items.tolist()
     if items is None or items == "":

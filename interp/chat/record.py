@@ -17,11 +17,16 @@ whole raw text, calls and reasoning included, in `content`. A tool turn may have
 
 @dataclass(frozen=True)
 class Tool:
-    """A tool on offer. `parameters` is a JSON Schema."""
+    """A tool on offer. `parameters` is a JSON Schema.
+
+    `extra` keeps the definition's other fields, such as `strict` or MCP's `annotations`. They are
+    saved with it, and no model is shown them.
+    """
 
     name: str
     description: str = ""
     parameters: dict[str, Any] = field(default_factory=lambda: {"type": "object", "properties": {}})
+    extra: dict[str, Any] = field(default_factory=dict, kw_only=True, repr=False)
 
     def to_openai(self) -> dict[str, Any]:
         function = {

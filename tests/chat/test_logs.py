@@ -85,7 +85,7 @@ def test_layouts_and_encodings(tmp_path, encoding, layout):
     ("record", "cause"),
     [
         ('{"messages": [', "invalid JSON"),
-        ({"prompt": "Hi"}, "no 'messages'"),
+        ({"note": "Hi"}, "no 'messages'"),
         ({"messages": [{"role": "robot"}]}, r"messages\[0\].*robot"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "image_url"),
         (HELLO | {"id": 0}, "duplicate id '0', first used on line 1"),

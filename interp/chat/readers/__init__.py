@@ -1,0 +1,1 @@
+"""The formats that users bring, each turned into OpenAI-style records."""

@@ -1,0 +1,127 @@
+"""Which column of a table is which, and a row as an OpenAI-style record."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from interp.chat.normalise import decoded
+from interp.errors import InputError
+
+USUAL_NAMES = {
+    "prompt": (
+        *("prompt", "question", "query", "input", "instruction", "user", "user_message"),
+        *("user_prompt", "text"),
+    ),
+    "response": ("response", "completion", "reply", "output", "answer", "assistant"),
+    "label": ("label", "hallucinated", "is_hallucinated", "hallucination", "class"),
+    "group": ("group", "group_id"),
+    "tools": ("tools", "functions"),
+    "system": ("system", "system_prompt"),
+    "id": ("id",),
+}
+CHAT_KEYS = ("messages", "conversations")
+_SEPARATORS = re.compile(r"[\s_-]+")
+
+
+def column_key(name: Any) -> str:
+    return _SEPARATORS.sub("_", str(name).replace("\ufeff", "").strip().lower())
+
+
+class Columns:
+    """The user's names for columns, over the usual ones. `labels` gathers the label columns met."""
+
+    def __init__(
+        self, named: Mapping[str, str] | None = None, *, wants_label: bool = False
+    ) -> None:
+        if not isinstance(named or {}, Mapping) or set(named or ()) - set(USUAL_NAMES):
+            raise InputError(
+                f"columns must map some of {', '.join(USUAL_NAMES)} to column names, not {named!r}"
+            )
+        self.named = dict(named or {})
+        self.wants_label = wants_label
+        self.labels: dict[str, None] = {}
+        taken = {role: column_key(name) for role, name in self.named.items()}
+        self._names = {
+            role: [taken[role]] if role in taken else [n for n in usual if n not in taken.values()]
+            for role, usual in USUAL_NAMES.items()
+        }
+
+    def knows(self, name: str) -> bool:
+        return self.holds_prompt(name) or any(column_key(name) in n for n in self._names.values())
+
+    def holds_prompt(self, name: str) -> bool:
+        return column_key(name) in (*self._names["prompt"], *CHAT_KEYS)
+
+    def no_prompt(self, names: Iterable[Any]) -> str:
+        wanted = self.named.get("prompt")
+        return (
+            (f"no column {wanted!r}" if wanted else "no 'messages' and no prompt column")
+            + f" among {list(names)!r:.300}; name the prompt's column with "
+            "columns={'prompt': NAME}, or --columns prompt=NAME"
+        )
+
+    def record(self, row: Mapping[str, Any], in_table: bool) -> dict[str, Any]:
+        cells = {column_key(name): cell for name, cell in row.items()}
+        if len(cells) < len(row):
+            raise InputError(f"two columns differ only in case or spacing: {list(row)!r:.300}")
+        chat = next((key for key in CHAT_KEYS if not _empty(cells.get(key))), None)
+        chat = None if "prompt" in self.named else chat
+        roles = [role for role in USUAL_NAMES if not (chat and role == "prompt")]
+        keys = {role: key for role in roles if (key := self._find(role, cells, bool(chat)))}
+        if not chat and "prompt" not in keys:
+            raise InputError(self.no_prompt(row))
+        for role, name in self.named.items():
+            if role not in keys and in_table:
+                raise InputError(f"no column {name!r} among {list(row)!r:.300}")
+        if self.wants_label and in_table and "label" not in keys:
+            raise InputError("positive needs a label column; name it in columns")
+
+        given = {role: cells[key] for role, key in keys.items() if not _empty(cells[key])}
+        record = {
+            k: cell for k, cell in cells.items() if k not in keys.values() and not _empty(cell)
+        }
+        record |= {key: decoded(record[key]) for key in ("labels", "meta") if key in record}
+        if isinstance(record.get("expected"), str):
+            record["expected"] = record["expected"].strip().lower()
+        for role in ("id", "group"):
+            if role in given:
+                record[role] = given[role].strip() if isinstance(given[role], str) else given[role]
+        record |= {role: given[role] for role in ("tools", "system") if role in given}
+        if "label" in keys:
+            label = self.named.get("label", keys["label"])
+            self.labels[label] = None
+            others = record["labels"] if isinstance(record.get("labels"), Mapping) else {}
+            record["labels"] = {**others, label: given.get("label")}
+        if not chat:
+            if "prompt" not in given:
+                raise InputError(f"the prompt, {keys['prompt']!r}, is empty")
+            record["messages"] = _turns("user", given["prompt"])
+        if "response" in given:
+            if not isinstance(turns := decoded(record.get("messages")), list):
+                raise InputError("a response column needs a prompt, or a list of 'messages'")
+            record["messages"] = turns + _turns("assistant", given["response"])
+        return record
+
+    def _find(self, role: str, cells: Mapping[str, Any], is_chat: bool) -> str | None:
+        if is_chat and role == "response" and role not in self.named:
+            return None  # Beside a whole chat, an "answer" is a reference, not one more turn.
+        found = [name for name in self._names[role] if name in cells]
+        if len(found) > 1 and role not in found:
+            raise InputError(
+                f"the {role} could be {' or '.join(map(repr, found))}; choose with "
+                f"columns={{{role!r}: {found[0]!r}}}, or --columns {role}={found[0]}"
+            )
+        return found[0] if found else None
+
+
+def _empty(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def _turns(role: str, cell: Any) -> list[Any]:
+    """A cell holds text, or turns, as in Hugging Face's prompt-completion data."""
+    if isinstance(cell, Mapping):
+        return [cell]
+    if isinstance(cell, list):
+        return list(cell)
+    return [{"role": role, "content": str(cell)}]
