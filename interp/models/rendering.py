@@ -10,11 +10,11 @@ from tokenizers.decoders import DecodeStream
 
 from interp.chat.normalise import as_trajectory
 from interp.chat.record import Message, Trajectory
-from interp.chat.replies import parse_reply
 from interp.errors import InputError
 from interp.files import fingerprint
 from interp.models.names import Position, Span
 from interp.models.template import ChatFormat
+from interp.models.turns import written_turn
 
 Input = Trajectory | str | Sequence[int]
 
@@ -185,7 +185,7 @@ def _render_trajectory(chat: ChatFormat, run: Trajectory, turn: int | None) -> R
         raise InputError("nothing comes before the assistant's turn")
     history = chat.history(run.messages[:studied], run.tools, run.meta)
     ids, offsets = _encode(chat, history.text, special=chat.is_plain)
-    text, prompt_length = history.text, len(ids)
+    text, prompt_length, tool_format = history.text, len(ids), history.tool_format
 
     parts: list[tuple[str, int, int, str | None]] = []
     real = {
@@ -201,10 +201,9 @@ def _render_trajectory(chat: ChatFormat, run: Trajectory, turn: int | None) -> R
 
     if studied < len(run.messages):
         message = run.messages[studied]
-        reply = chat.turn(history, message)
+        reply, reply_parts, tool_format = written_turn(chat, history, message, run.tools)
         reply_ids, reply_offsets = _reply_tokens(chat, text, reply, message.get("token_ids"))
-        truncated = message.get("finish_reason") == "length"
-        for part in parse_reply(reply, run.tools, truncated=truncated).parts:
+        for part in reply_parts:
             parts.append((part.name, len(text) + part.start, len(text) + part.end, part.parameter))
         ids = np.concatenate([ids, reply_ids])
         offsets = np.concatenate([offsets, reply_offsets + len(text)])
@@ -216,9 +215,7 @@ def _render_trajectory(chat: ChatFormat, run: Trajectory, turn: int | None) -> R
         last = int(np.searchsorted(offsets[:, 0], end, side="left"))
         if first < last and start < end:
             spans.append(Occurrence(name, first, last, parameter))
-    return Rendered(
-        run.id, ids, prompt_length, text, offsets[:, 1], spans, history.tool_format, run
-    )
+    return Rendered(run.id, ids, prompt_length, text, offsets[:, 1], spans, tool_format, run)
 
 
 def _reply_tokens(

@@ -15,10 +15,9 @@ from typing import Any, Literal
 
 from interp.chat import prompts
 from interp.chat.record import Message, Tool
-from interp.chat.replies import parse_reply, reply_of
 from interp.errors import InputError
 from interp.files import fingerprint
-from interp.models.template_checks import SHOWN_KEYS, Marks, complete
+from interp.models.template_checks import Marks, complete, with_distinct_calls, with_short_ids
 
 ToolFormat = Literal["auto", "native", "fallback"]
 
@@ -45,6 +44,10 @@ class History:
     messages: list[Message]
     """As the template took them."""
     options: dict[str, Any]
+
+    @property
+    def opens_reasoning(self) -> bool:
+        return self.text.rstrip().endswith("<think>")
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +86,7 @@ class ChatFormat:
         """Whether tools go through the template, rather than the fallback format."""
         request = [{"role": "user", "content": "Hello."}]
         return self.tool_format != "fallback" and _STAND_IN.name in (
-            self._attempt(request, {"tools": [_STAND_IN.to_openai()]}) or ""
+            self.attempt(request, {"tools": [_STAND_IN.to_openai()]}) or ""
         )
 
     def fingerprints(self) -> dict[str, Any]:
@@ -112,17 +115,18 @@ class ChatFormat:
             attempts.append(("native", marked, native))
             if uses_calls:
                 attempts.append(("native", [prompts.string_arguments(m) for m in marked], native))
+                attempts.append(("native", with_short_ids(marked), native))
         if self.tool_format != "native" or in_user_turn:
             name = "in_user_turn" if in_user_turn else "fallback"
             flat = prompts.as_text(marked, tools, in_user_turn)
             attempts += [(name, flat, options), (name, prompts.without_system(flat), options)]
 
         for name, shown, settings in attempts:
-            text, contents = marks.find(self._attempt(shown, settings) or "")
+            text, contents = marks.find(self.attempt(shown, settings) or "")
             shown = [{**message, "content": marks.strip(message["content"])} for message in shown]
             if text and complete(text, contents, messages, tools):
                 # The marks must not have changed what the template did.
-                if text != self._attempt(shown, settings):
+                if text != self.attempt(shown, settings) or self._drops_a_call(shown, settings):
                     continue
                 listed = self._tools_span(text, shown, settings, tools, name)
                 return History(text, contents, listed, name, shown, settings)
@@ -132,39 +136,13 @@ class ChatFormat:
             + (self._failure(*attempts[-1][1:]) if attempts else "")
         )
 
-    def turn(self, history: History, message: Message) -> str:
-        """The text that the model wrote, or would have written, for this assistant message."""
-        if not message.get("tool_calls") and not message.get("reasoning"):
-            return message["content"]
-        body = prompts.turn_text(message)
-        if history.tool_format == "native" and self.shows_tools:
-            body = self._native_turn(history, message) or body
-        opened = history.text.rstrip().endswith("<think>")
-        reasoning = message.get("reasoning", "").strip()
-        if reasoning and reasoning not in body:
-            body = body.partition("</think>")[2].lstrip() if "</think>" in body else body
-            return ("" if opened else "<think>\n") + f"{reasoning}\n</think>\n\n{body}"
-        return f"\n</think>\n\n{body}" if opened and "</think>" not in body else body
-
-    def _native_turn(self, history: History, message: Message) -> str | None:
-        def ending(turn: Message) -> str:
-            settings = {**history.options, "add_generation_prompt": False}
-            return self._attempt([*history.messages, turn], settings) or ""
-
-        head, _, tail = ending({"role": "assistant", "content": "\ue010"}).partition("\ue010")
-        turn = {key: message[key] for key in SHOWN_KEYS if key in message}
-        if reasoning := message.get("reasoning"):
-            turn |= {"reasoning_content": reasoning, "thinking": reasoning}
-        tools = [tool["function"] for tool in history.options["tools"] or ()]
-        expected = reply_of(message, tools)
-        for form in (turn, prompts.string_arguments(turn)):
-            whole = ending(form)
-            start = next((text for text in (history.text, head) if whole.startswith(text)), None)
-            if whole and start is not None:
-                body = whole[len(start) :].removesuffix(tail)
-                if parse_reply(body, tools).calls == expected.calls and expected.text in body:
-                    return body
-        return None
+    def _drops_a_call(self, shown: list[Message], settings: dict[str, Any]) -> bool:
+        """Two calls of one tool look alike, so each is given a name of its own and looked for."""
+        if all(len(message.get("tool_calls", ())) < 2 for message in shown):
+            return False
+        renamed, names = with_distinct_calls(shown)
+        text = self.attempt(renamed, settings) or ""
+        return any(name not in text for name in names)
 
     def _tools_span(
         self,
@@ -184,7 +162,7 @@ class ChatFormat:
         if (start := text.find(first)) >= 0 and (end := text.find(last, start)) >= 0:
             return start, end + len(last)
         # The template has its own notation: take what changes with the tools.
-        other = self._attempt(shown, {**settings, "tools": [_STAND_IN.to_openai()]}) or ""
+        other = self.attempt(shown, {**settings, "tools": [_STAND_IN.to_openai()]}) or ""
         start = len(os.path.commonprefix([text, other]))
         return start, len(text) - len(os.path.commonprefix([text[start:][::-1], other[::-1]]))
 
@@ -196,7 +174,8 @@ class ChatFormat:
             **{"add_generation_prompt": True, **options},
         )
 
-    def _attempt(self, messages: list[Message], options: dict[str, Any]) -> str | None:
+    def attempt(self, messages: list[Message], options: dict[str, Any]) -> str | None:
+        """The template's text, or None if it rejects these messages."""
         self.template  # noqa: B018  A missing tokenizer is not the template's failure.
         try:
             return self._apply(messages, options)

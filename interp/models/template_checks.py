@@ -1,6 +1,7 @@
 """Finding each message in a template's output, and checking that none was lost."""
 
 import bisect
+import itertools
 import json
 import re
 from collections.abc import Sequence
@@ -8,7 +9,47 @@ from typing import Any
 
 from interp.chat.record import Message, Tool
 
-SHOWN_KEYS = ("role", "content", "tool_calls", "tool_call_id", "name")
+_SHOWN_KEYS = ("role", "content", "tool_calls", "tool_call_id", "name")
+
+
+def as_shown(message: Message) -> Message:
+    """A message with only what templates read, and its reasoning under each name that they use."""
+    shown = {key: message[key] for key in _SHOWN_KEYS if key in message}
+    if message["role"] == "assistant" and (reasoning := message.get("reasoning")):
+        shown["reasoning_content"] = reasoning
+        if not (message["content"] and message.get("tool_calls")):  # gpt-oss rejects all three.
+            shown["thinking"] = reasoning
+    return shown
+
+
+def with_short_ids(messages: Sequence[Message]) -> list[Message]:
+    """With call ids of nine letters and digits, on which Mistral's templates insist."""
+    waiting: list[tuple[Any, str]] = []
+    numbers, changed = itertools.count(1), []
+    for message in messages:
+        if calls := message.get("tool_calls"):
+            waiting = [(call.get("id"), f"call{next(numbers):05}") for call in calls]
+            calls = [{**call, "id": new} for call, (_, new) in zip(calls, waiting, strict=True)]
+            message = {**message, "tool_calls": calls}
+        elif message["role"] == "tool" and waiting:
+            named = (i for i, (old, _) in enumerate(waiting) if old == message.get("tool_call_id"))
+            message = {**message, "tool_call_id": waiting.pop(next(named, 0))[1]}
+        changed.append(message)
+    return changed
+
+
+def with_distinct_calls(messages: Sequence[Message]) -> tuple[list[Message], list[str]]:
+    """With a name for each call that occurs nowhere else; and those names."""
+    names: list[str] = []
+
+    def renamed(call: dict[str, Any]) -> dict[str, Any]:
+        names.append(f"\ue010{len(names)}\ue011")
+        return {**call, "function": {**call["function"], "name": names[-1]}}
+
+    return [
+        {**m, "tool_calls": list(map(renamed, m["tool_calls"]))} if m.get("tool_calls") else m
+        for m in messages
+    ], names
 
 
 class Marks:
@@ -21,12 +62,9 @@ class Marks:
         self._pattern = re.compile(f"{self._mark}([0-9]+)([()])")
 
     def around(self, index: int, message: Message) -> Message:
-        shown = {key: message[key] for key in SHOWN_KEYS if key in message}
+        shown = as_shown(message)
         content, core = message["content"], message["content"].strip()
-        if message["role"] == "assistant":
-            if reasoning := message.get("reasoning"):
-                shown |= {"reasoning_content": reasoning}
-        elif core:
+        if message["role"] != "assistant" and core:
             # Inside the outer whitespace, which many templates trim.
             inner = f"{self._mark}{index}({core}{self._mark}{index})"
             shown["content"] = content.replace(core, inner, 1)
