@@ -68,6 +68,12 @@ COMMANDS = {
         "interp.study.steps:figures",
         bare="--data",
     ),
+    "check-model": Command(
+        "list a model's sites, spans, tool format and fast paths",
+        "interp.study.check_model:CheckModelConfig",
+        "interp.study.check_model:check_model",
+        bare="--model",
+    ),
 }
 
 
