@@ -6,6 +6,7 @@ from typing import Literal
 from interp.errors import InputError
 from interp.models.names import as_position
 from interp.study.config import LoadOptions, Settings, StudyConfig
+from interp.study.data_options import DataOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +18,7 @@ class _OneModel(LoadOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GenerateConfig(_OneModel):
+class GenerateConfig(DataOptions, _OneModel):
     """Add the model's reply to each trajectory that has none. A stopped run resumes."""
 
     out: str
@@ -41,7 +42,7 @@ class GenerateConfig(_OneModel):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LabelConfig(Settings):
+class LabelConfig(DataOptions, Settings):
     """Label each trajectory's last reply by rules."""
 
     data: str
@@ -55,7 +56,7 @@ class LabelConfig(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CaptureConfig(_OneModel):
+class CaptureConfig(DataOptions, _OneModel):
     """Read activations into a store on disk."""
 
     data: str
@@ -103,7 +104,7 @@ class ProbeConfig(DivergenceConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CKAConfig(_OneModel):
+class CKAConfig(DataOptions, _OneModel):
     """Find the layers that changed between checkpoints. A stopped run resumes."""
 
     after: tuple[str, ...]
@@ -140,7 +141,7 @@ class CKAConfig(_OneModel):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PatchConfig(_OneModel):
+class PatchConfig(DataOptions, _OneModel):
     """Patch activations between matched grounded and hallucinating trajectories, both ways."""
 
     data: str

@@ -20,6 +20,7 @@ from interp.files import fingerprint, write_json, write_text
 from interp.plots import load_chart, save_chart, save_figure, to_latex
 from interp.plots.report import Section, methods_paragraph, write_report
 from interp.study.config import as_toml, portable_settings
+from interp.study.data_options import DataOptions
 
 FORMAT_VERSION = 1
 
@@ -51,8 +52,9 @@ def summary_of(
     }
 
 
-def read_data(path: str, limit: int | None) -> list[Trajectory]:
-    if not (runs := read(path)):
+def read_data(path: str, limit: int | None, config: object = None) -> list[Trajectory]:
+    options = config.read_options() if isinstance(config, DataOptions) else {}
+    if not (runs := read(path, **options)):
         raise InputError(f"{path} holds no trajectories")
     return runs[:limit]
 

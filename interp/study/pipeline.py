@@ -34,7 +34,7 @@ _TRIAL_PROMPTS = 16
 def run(config: StudyConfig) -> dict[str, Any]:
     if config.model is None:
         config = with_demo(config)
-    given = read_data(config.data, config.limit) if config.data else None
+    given = read_data(config.data, config.limit, config) if config.data else None
     if given is not None:
         _check_columns(config, label(given, overwrite=False))
     series = lineage(config.model, config.after, **config.load_options())

@@ -31,7 +31,7 @@ def generate(config: commands.GenerateConfig) -> dict[str, Any]:
     if config.cases:
         prompts = interp.cases(config.cases, limit=config.limit, seed=config.seed)
     else:
-        prompts = read_data(config.data or "", config.limit)
+        prompts = read_data(config.data or "", config.limit, config)
     [checkpoint] = lineage(config.model, [], **config.load_options())
     few_shot = config.few_shot
     if few_shot is None:
@@ -51,7 +51,7 @@ def label(config: commands.LabelConfig) -> dict[str, Any]:
     from interp.analysis.rates import METRICS, overall, rates
 
     out = _trajectory_file(config.out)
-    runs = interp.label(read_data(config.data, config.limit), overwrite=config.overwrite)
+    runs = interp.label(read_data(config.data, config.limit, config), overwrite=config.overwrite)
     if not any(run.answered for run in runs):
         raise InputError(f"no trajectory in {config.data} has a reply; run `interp generate` first")
     put_files(out.parent, {out.name: partial(interp.write, runs)})
@@ -64,7 +64,7 @@ def label(config: commands.LabelConfig) -> dict[str, Any]:
 
 
 def capture(config: commands.CaptureConfig) -> dict[str, Any]:
-    runs = read_data(config.data, config.limit)
+    runs = read_data(config.data, config.limit, config)
     model = interp.load(config.model, **config.load_options())
     acts = interp.capture(model, runs, config.site, config.layers, config.at, config.out)
     rows = {at: len(acts.at(at)) for at in acts.positions}
@@ -99,7 +99,7 @@ def cka(config: commands.CKAConfig) -> dict[str, Any]:
     for file in config.data:
         if (name := Path(file).stem) in sets:
             raise InputError(f"two data files are named {name!r}; rename one, as it names its set")
-        sets[name] = read_data(file, config.limit)
+        sets[name] = read_data(file, config.limit, config)
     if not sets:
         tools = matched_variants(seed=config.seed)[: config.limit or StudyConfig.cka_examples]
         sets = {"tool": tools, "maths": interp.cases("maths", limit=len(tools), seed=config.seed)}
@@ -131,7 +131,7 @@ def _difference_finding(result: Any) -> Finding:
 def patch(config: commands.PatchConfig) -> dict[str, Any]:
     from interp.study.findings import patch_finding
 
-    runs = read_data(config.data, config.limit)
+    runs = read_data(config.data, config.limit, config)
     model = interp.load(config.model, **config.load_options())
     pairs = interp.pairs(runs, label=config.label, limit=config.pairs, model=model)
     settings = (config.site, config.patch_at, config.layers)

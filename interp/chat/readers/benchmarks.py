@@ -104,6 +104,8 @@ def from_toolalpaca(api: Mapping[str, Any], index: int) -> list[dict[str, Any]]:
     for number, (request, steps) in enumerate(zip(requests, answers, strict=True)):
         gold = [_call(step, "Action", "Action_Input") for step in as_list(steps, "Golden_Answers")]
         meta = {"api": name, "category": api.get("Category"), **_expectation(gold, tools)}
+        if isinstance(meta.get("tool"), list):  # The steps come in turn, so the reply needs one.
+            meta["tool"] = meta["tool"][0]
         if gold and gold[0]["name"] == _ASKS_THE_USER not in {tool.name for tool in tools}:
             meta |= {"expected": "ask", "condition": "withheld"}
         records.append(

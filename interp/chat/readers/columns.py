@@ -86,6 +86,8 @@ class Columns:
         for role in ("id", "group"):
             if role in given:
                 record[role] = given[role].strip() if isinstance(given[role], str) else given[role]
+        if "group" in given:
+            record.setdefault("case", record["group"])  # What analyses group by, unless told.
         record |= {role: given[role] for role in ("tools", "system") if role in given}
         if "label" in keys:
             label = self.named.get("label", keys["label"])

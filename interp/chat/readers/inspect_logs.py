@@ -62,7 +62,8 @@ def _record(sample: Any, spec: Any) -> dict[str, Any]:
         reason = own[-1].output.stop_reason
         messages[-1]["finish_reason"] = _STOPS.get(reason, reason)
     tools = [tool.model_dump(mode="json", exclude_none=True) for e in own[-1:] for tool in e.tools]
-    meta = {"group": str(sample.id), "epoch": sample.epoch, "task": spec.task, "model": spec.model}
+    meta = dict.fromkeys(("group", "case"), str(sample.id))
+    meta |= {"epoch": sample.epoch, "task": spec.task, "model": spec.model}
     meta |= {"target": sample.target} if sample.target else {}
     meta |= {"error": sample.error.message} if sample.error else {}
     return {

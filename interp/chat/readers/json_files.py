@@ -14,6 +14,7 @@ _SPACE = re.compile(f"[{_BLANK}]*")
 _OPENS_JSON = re.compile(r'\{|\[\s*(?:[\[\]{"]|$)')
 _OBJECT_LINE = re.compile(r"^\ufeff?\{.*\},?[ \t]*$", re.MULTILINE)
 _NOT_UTF8 = "not UTF-8 text; save the file as UTF-8"
+_NO_RECORD = ("#", "//", "```")
 _CHUNK = 1 << 22
 
 
@@ -44,7 +45,7 @@ def _lines(text: IO[str]) -> Iterator[Entry]:
             yield Entry(f"line {line}", InputError(TOO_LARGE))
             while source and not source.endswith("\n"):
                 source = text.readline(_CHUNK)
-        elif source := source.strip(_BLANK):
+        elif (source := source.strip(_BLANK)) and not source.startswith(_NO_RECORD):
             yield Entry(f"line {line}", _parsed(source.removesuffix(",")))
 
 

@@ -36,6 +36,11 @@ class BrokenFile(InputError):
         self.place = place
 
 
+class _TextView(io.TextIOWrapper):
+    def __del__(self) -> None:
+        """The file stays open: it is for `opened` to close."""
+
+
 @contextmanager
 def opened(path: Path) -> Iterator[IO[bytes]]:
     """The file's bytes, unpacked and seekable. Errors raised inside gain the file's name."""
@@ -63,7 +68,7 @@ def head(file: IO[bytes], size: int) -> bytes:
     return data
 
 
-def as_text(file: IO[bytes]) -> io.TextIOWrapper:
+def as_text(file: IO[bytes]) -> IO[str]:
     """The text, with every kind of line end as a newline."""
     start = head(file, 4)
     encoding = "utf-8-sig"
@@ -76,7 +81,7 @@ def as_text(file: IO[bytes]) -> io.TextIOWrapper:
     elif start[::2] == b"\0\0":
         encoding = "utf-16-be"
     errors = "surrogateescape" if encoding == "utf-8-sig" else "strict"
-    return io.TextIOWrapper(file, encoding=encoding, errors=errors)
+    return _TextView(file, encoding=encoding, errors=errors)
 
 
 def preview(text: IO[str], size: int = _CHUNK) -> str:

@@ -40,7 +40,7 @@ def _file_entries(file: IO[bytes], columns: Columns) -> tuple[Iterator[Entry], b
     text = as_text(file)
     start = preview(text)
     if inspect_logs.is_json_log(start):
-        return inspect_logs.inspect_entries(text.detach(), "json"), False
+        return inspect_logs.inspect_entries(file, "json"), False
     if json_files.is_json(start) or not start.strip():
         return json_files.json_entries(text), False
     if json_files.has_json_lines(start) and not tables.find_header(start, columns):

@@ -117,7 +117,7 @@ def _operation_schema(parameters: list[Any], body: Any) -> dict[str, Any]:
     content = mapping(mapping(body).get("content"))
     schema = mapping(mapping(next(iter(content.values()), None)).get("schema"))
     if isinstance(schema.get("properties"), Mapping):
-        properties |= schema["properties"]
+        properties.update(schema["properties"])
         if isinstance(schema.get("required"), list):
             required += map(str, schema["required"])
     elif schema:

@@ -48,17 +48,20 @@ def delimited_entries(text: IO[str], columns: Columns) -> Iterator[Entry]:
         if UNDECODED.search(first) or "\0" in first:
             line = start.count("\n", 0, start.find(first)) + 1
             raise BrokenFile(f"line {line}", "not UTF-8 text, nor a format that interp reads")
-        raise InputError(columns.no_prompt(max((_cells(first, d) for d in _DELIMITERS), key=len)))
+        names = _cells(first, max(_DELIMITERS, key=first.count))
+        raise InputError(columns.no_prompt(names))
     above, delimiter = found
-    line = start.split("\n", above + 1)[above]
-    header = _cells(line, delimiter)
-    padded = line.count(f"{delimiter} ") >= len(header) - 1 > 0
+    written = start.split("\n", above + 1)[above]
+    header = _cells(written, delimiter)
+    padded = written.count(f"{delimiter} ") >= len(header) - 1 > 0
     header = [_windows_text(name).strip() for name in header]
     _check_header(header)
     warned = False
     for place, row in _rows(text, above + 1, delimiter, padded):
         if isinstance(row, InputError):
             yield Entry(place, row)
+        elif row == ["```"] and start.startswith("```"):  # Pasted with its code fence.
+            continue
         elif any(map(str.strip, row)) and [cell.strip("\ufeff ") for cell in row] != header:
             cells = list(map(_windows_text, row))
             if cells != row and not warned:

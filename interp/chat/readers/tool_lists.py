@@ -3,7 +3,7 @@
 import inspect
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +73,7 @@ def _wrapper(value: Mapping[str, Any]) -> str | None:
     return next((key for key in ("result", "tools", "functions") if key in value), None)
 
 
-def _from_function(function: Callable[..., Any]) -> Tool:
+def _from_function(function: Any) -> Tool:
     import docstring_parser
     import pydantic
 

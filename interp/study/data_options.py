@@ -1,0 +1,26 @@
+"""How a command reads its `--data`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from interp.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions:
+    columns: tuple[str, ...] = ()
+    """A table's columns, where they lack the usual names: prompt=Ticket label=Verdict.
+    Also response, group, tools, system and id."""
+    positive: str | None = None
+    """The value in the label column that counts as true."""
+    skip_bad: bool = False
+    """Leave out the records that cannot be read, and count them."""
+
+    def read_options(self) -> dict[str, Any]:
+        columns: dict[str, str] = {}
+        for pair in self.columns:
+            role, _, name = pair.partition("=")
+            if not name or role in columns:
+                raise InputError(f"columns takes each role once, as in prompt=NAME, not {pair!r}")
+            columns[role] = name
+        return {"columns": columns, "positive": self.positive, "skip_bad": self.skip_bad}
