@@ -26,7 +26,7 @@ class LensEngine:
 
     @classmethod
     def over(
-        cls, bridge: Any, network: nn.Module, adapters: tuple[str, ...], sample: Tensor
+        cls, bridge: Any, network: Any, adapters: tuple[str, ...], sample: Tensor
     ) -> "LensEngine":
         """Offer the hook points that fire on `sample` (1, token), and that add up."""
         with torch.no_grad(), running_as(bridge.original_model, adapters):
@@ -38,7 +38,8 @@ class LensEngine:
                     + (" with its adapter; merge the adapter or" if adapters else ";")
                     + " use another engine"
                 )
-        layout = _layout(bridge, cache.cache_dict)
+            embedded = network.get_input_embeddings()(sample)
+        layout = _layout(bridge, cache.cache_dict, embedded)
         layers = [k for k in range(layout.n_layers) if lens_hook("pattern", k) in cache.cache_dict]
         return cls(bridge, layout, adapters, tuple(layers))
 
@@ -114,12 +115,14 @@ def _close(a: Tensor, b: Tensor) -> bool:
     )
 
 
-def _layout(bridge: Any, seen: dict[str, Tensor]) -> Layout:
+def _layout(bridge: Any, seen: dict[str, Tensor], embedded: Tensor) -> Layout:
     n_layers = bridge.cfg.n_layers
     in_blocks = [Point(site, layer) for layer in range(n_layers) for site in _BLOCK_SITES]
     points = [Point("embed", 0), *in_blocks, Point("final_norm", 0)]
     values = {point: seen[name] for point in points if (name := lens_hook(*point)) in seen}
     refused = {p: "TransformerLens has no such hook point" for p in points if p not in values}
+    if points[0] in values and not _close(values[points[0]], embedded):
+        refused[points[0]] = "TransformerLens's hook_embed is not the token embeddings"
     for layer in range(n_layers):
         before, attention, middle, mlp, after = (
             values.get(Point(site, layer))

@@ -218,7 +218,8 @@ def _with_modules(layout: Layout, network: nn.Module, device: torch.device) -> M
 
     settings = {field.name: getattr(layout, field.name) for field in fields(layout)}
     in_order = {point: widths[point] for point in sorted(widths, key=moment)}
-    return ModuleLayout(**settings | {"widths": in_order, "ports": ports, "refused": refused})
+    settings.update(widths=in_order, ports=ports, refused=refused)
+    return ModuleLayout(**settings)
 
 
 def _width(values: Tensor | None, ids: Tensor) -> int | None:

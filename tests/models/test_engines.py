@@ -116,6 +116,16 @@ def test_a_capture_converts_to_the_cache_that_transformer_lens_makes(family):
             wrong.to_activation_cache(model)
 
 
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_window_and_normed_sublayers(engine):
+    assert_agree(load("gemma2", engine=engine), load("gemma2"), patched=["attn_out"])
+
+
+def test_a_hook_point_that_means_something_else_is_refused():
+    with pytest.raises(InputError, match="hook_embed is not the token embeddings"):
+        interp.capture(load("bloom", engine="transformer_lens"), INPUTS, "embed")
+
+
 def test_patterns_are_those_of_transformers():
     network = tiny_network()
     network.set_attn_implementation("eager")
