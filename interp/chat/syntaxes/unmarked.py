@@ -77,16 +77,18 @@ def _json(text: str, at: int, tools: Offered) -> Body | None:
         head = _JSON_HEAD.match(text, skip_space(text, at + listed))
         return read(text, at, tools) if head and (head[2] or head[1] in tools) else None
     entries = value if listed else [value]
-    return read(text, at, tools) if entries and all(map(_is_call, entries)) else None
+    return read(text, at, tools) if entries and all(_is_call(e, tools) for e in entries) else None
 
 
-def _is_call(value: object) -> bool:
+def _is_call(value: object, tools: Offered) -> bool:
     """A name and arguments and nothing else, which rules out records and tool definitions."""
     if not isinstance(value, dict) or value.get("type", "function") != "function":
         return False
     if value.keys() - {"id", "type"} not in ({"name", "arguments"}, {"name", "parameters"}):
         return False
     name, arguments = value["name"], value.get("arguments", value.get("parameters"))
+    if not isinstance(name, str):
+        return False
     if isinstance(arguments, str) and arguments.strip():
         arguments = read_arguments(arguments)
-    return isinstance(arguments, dict) and isinstance(name, str) and bool(re.fullmatch(NAME, name))
+    return name in tools or (isinstance(arguments, dict) and bool(re.fullmatch(NAME, name)))
