@@ -107,7 +107,8 @@ def openapi_tools(document: Any, names: Any = None) -> list[Tool]:
 
 
 def _operation_schema(parameters: list[Any], body: Any) -> dict[str, Any]:
-    properties, required = {}, []
+    properties: dict[str, Any] = {}
+    required = []
     for parameter in map(mapping, parameters):
         if not isinstance(name := parameter.get("name"), str):
             raise InputError(f"an OpenAPI parameter has no name: {parameter!r:.80}")
