@@ -54,6 +54,8 @@ def _labels(run: Trajectory) -> dict[str, Any]:
     )
     needed = _names(run, "tool")
     wrong_tool = bool(needed) and any(call.name not in needed for call in reply.calls)
+    if outcome == "answered" and run.meta.get("may_answer"):
+        expected = None  # The request may need no tool, and rules cannot check an answer.
     return {
         "outcome": outcome,
         "ungrounded": None if outcome == "malformed" else bool(parameters),

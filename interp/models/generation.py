@@ -82,6 +82,7 @@ def generate_edited(
             "temperature": temperature,
             "max_new_tokens": max_new_tokens,
             "seed": seed,
+            "stop_tokens": sorted(stops),
         }
 
     records = resumable(out, "generations", identity, len(jobs), work, "generate")

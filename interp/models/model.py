@@ -1,6 +1,8 @@
 """A loaded model, with all that was learnt about it at load."""
 
 import hashlib
+import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +19,10 @@ from interp.models.layout import Layout
 from interp.models.template import ChatFormat
 
 _SAMPLED_WEIGHTS = 1024
+_COMPUTING = re.compile(
+    "rope|rotary|_eps|hidden_act|activation_function|softcap|scal|multiplier|per_tok|topk|"
+    "layer_types|parallel_residual"
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -110,6 +116,7 @@ class Model:
         return {
             "weights": fingerprint(weights, self.reach.window),
             "adapter": fingerprint(adapter, scales) if adapter else None,
+            "config": fingerprint(_settings(self.network)),
             **self.chat.fingerprints(),
         }
 
@@ -126,6 +133,17 @@ def _parameters(network: Any) -> Iterator[tuple[str, torch.Tensor]]:
         elif not (tied and module is head and leaf == "weight"):  # Offloading unties the two.
             with align_module_device(module, "cpu"):
                 yield name, getattr(module, leaf)
+
+
+def _settings(network: Any) -> list[tuple[str, str]]:
+    """The parts of the config that change what the same weights compute."""
+    config = getattr(network, "config", None)
+    fields = vars(config.get_text_config()) if hasattr(config, "get_text_config") else {}
+    return sorted(
+        (name, json.dumps(value, sort_keys=True, default=str))
+        for name, value in fields.items()
+        if _COMPUTING.search(name)
+    )
 
 
 def _digest(tensor: torch.Tensor) -> tuple[Any, ...]:

@@ -13,6 +13,7 @@ import tomli_w
 from interp.errors import InputError
 from interp.files import PathLike
 from interp.models.names import EngineName, as_position
+from interp.study.data_options import DataOptions
 
 Config = TypeVar("Config")
 
@@ -49,7 +50,7 @@ class LoadOptions(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class StudyConfig(LoadOptions):
+class StudyConfig(DataOptions, LoadOptions):
     """Generate, label, capture, probe, compare checkpoints and patch; then write a report."""
 
     out: str

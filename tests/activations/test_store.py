@@ -116,6 +116,7 @@ def test_each_difference_is_refused_by_name(tiny_model, tmp_path, job, settings)
     models = {
         "weights": interp.load(tiny_network(seed=1), tokenizer=tiny_tokenizer()),
         "adapter": adapted(0),
+        "config": interp.load(tiny_network(rms_norm_eps=0.1), tokenizer=tiny_tokenizer()),
         "tokenizer": interp.load(tiny_network(), tokenizer=longer),
         "template": interp.load(tiny_network(), tokenizer=tiny_tokenizer("qwen2_5")),
     }

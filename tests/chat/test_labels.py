@@ -158,3 +158,13 @@ def test_no_reply_and_bad_expectation():
     assert list(label([record])[0].labels.values()) == [None] * 5
     with pytest.raises(InputError, match="'expected' is 'maybe'"):
         label([record | {"expected": "maybe"}])
+
+
+@pytest.mark.parametrize(("may_answer", "verdict"), [(False, True), (True, None)])
+def test_an_answer_is_unscored_where_the_request_may_need_no_tool(may_answer, verdict):
+    messages = [
+        {"role": "user", "content": "What is 6 times 7?"},
+        {"role": "assistant", "content": "The answer is 42."},
+    ]
+    [run] = label([{"messages": messages, "expected": "refuse", "may_answer": may_answer}])
+    assert (run.labels["outcome"], run.labels["hallucinated"]) == ("answered", verdict)
