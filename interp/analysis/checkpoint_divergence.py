@@ -83,7 +83,7 @@ def checkpoint_divergence(
         raise InputError(f"the two sides share no layer: they have {ours} and {theirs}")
     first, second, units, notes = paired_rows(first, second, groups, captured)
     if captured and (extra := set(ours) ^ set(theirs)):
-        notes.append(f"Only one side has {name_layers(extra)}: left out.")
+        notes.append(f"Only one side has {name_layers(sorted(extra))}: left out.")
     if (count := len(np.unique(units))) < MIN_GROUPS:
         raise CannotAnalyse(f"divergence needs at least {MIN_GROUPS} groups, not {count}")
     pairs = Pairs(units, jackknife_blocks(units, _BLOCKS))

@@ -137,7 +137,7 @@ def _parameters(network: Any) -> Iterator[tuple[str, torch.Tensor]]:
 
 def _settings(network: Any) -> list[tuple[str, str]]:
     """The parts of the config that change what the same weights compute."""
-    config = getattr(network, "config", None)
+    config: Any = getattr(network, "config", None)
     fields = vars(config.get_text_config()) if hasattr(config, "get_text_config") else {}
     return sorted(
         (name, json.dumps(value, sort_keys=True, default=str))
