@@ -15,6 +15,8 @@ _EXPORTS = {
     "models.names": ["Span"],
     "models.loading": ["load"],
     "models.generation": ["generate"],
+    "models.server": ["Server"],
+    "models.judge": ["judge"],
     "activations.view": ["Activations"],
     "activations.store": ["open_activations"],
     "activations.capture": ["capture"],

@@ -1,27 +1,33 @@
-"""`interp.generate`: the model's next turn for each trajectory."""
+"""`interp.generate`: the model's next turn for each trajectory.
+
+What needs torch or the API client is imported on use, so neither path pays for the other.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from interp.chat.normalise import as_trajectory
 from interp.chat.record import Message, Trajectory
 from interp.errors import InputError
 from interp.files import PathLike, fingerprint
 from interp.journal import resumable
-from interp.models.decoding import Sampling, decode
-from interp.models.jobs import Edit, Job
-from interp.models.loading import load
-from interp.models.model import Model
 from interp.models.rendering import Rendered, as_inputs, decode_text, render
+from interp.models.server import Server
 from interp.models.template import PLAIN_STOP
 
-Editor = Callable[[Rendered], Sequence[Edit]]
+if TYPE_CHECKING:
+    from interp.models.jobs import Edit
+    from interp.models.model import Model
+
+Editor = Callable[[Rendered], Sequence["Edit"]]
 """Says how to change the activations of one prompt's run."""
 
 
 def generate(
-    model: Model,
+    model: Model | Server,
     runs: Sequence[Trajectory | str],
     samples: int = 1,
     temperature: float = 0.0,
@@ -36,8 +42,19 @@ def generate(
     `meta["case"]` holds the id that they share. Sampling is from the whole distribution: a
     checkpoint's top-k, top-p and repetition penalty are not applied. A sample depends only on
     `seed`, its id and its prompt. With `out`, a folder, an interrupted run resumes.
+
+    A `Server` samples by its own rules. A request that fails gives a turn whose `finish_reason`
+    is `error`, with the cause under `error`; resuming tries it again.
     """
-    return generate_edited(model, runs, samples, temperature, max_new_tokens, seed, out=out)
+    if not isinstance(model, Server):
+        return generate_edited(model, runs, samples, temperature, max_new_tokens, seed, out=out)
+    from interp.models.server_generation import answer_on_server
+
+    slots = sample_slots(runs, samples, temperature, max_new_tokens)
+    open_runs = [run for run in slots if not run.answered]
+    seeds = [sample_seed(seed, run) for run in open_runs]
+    answered = iter(answer_on_server(model, open_runs, seeds, temperature, max_new_tokens, out))
+    return [run if run.answered else next(answered) for run in slots]
 
 
 def generate_edited(
@@ -53,6 +70,10 @@ def generate_edited(
     effects: Mapping[str, Any] = {},
 ) -> list[Trajectory]:
     """`generate` under edits. `out` sees where they are; `effects` must tell it what they do."""
+    from interp.models.decoding import Sampling, decode
+    from interp.models.jobs import Job
+    from interp.models.loading import load
+
     model = load(model)
     runs = sample_slots(runs, samples, temperature, max_new_tokens)
     open_runs = [run for run in runs if not run.answered]

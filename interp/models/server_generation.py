@@ -1,0 +1,75 @@
+"""`interp.generate` on a server."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from interp.chat.record import Trajectory
+from interp.files import PathLike, fingerprint
+from interp.journal import resumable
+from interp.models import wire
+from interp.models.client import ServerUnusable, complete
+from interp.models.server import Server
+from interp.shards import MANIFEST, shard_paths
+
+
+def answer_on_server(
+    server: Server,
+    runs: Sequence[Trajectory],
+    seeds: Sequence[int],
+    temperature: float,
+    max_new_tokens: int,
+    out: PathLike | None,
+) -> list[Trajectory]:
+    """Each of `runs` with the server's reply, or with a turn that says why there is none."""
+    prompts = [wire.request_for(server, run) for run in runs]
+    sampling = {"temperature": temperature, "max_tokens": max_new_tokens}
+
+    def work(todo: list[int]) -> Iterator[dict[str, Any]]:
+        requests = [{**prompts[i], **sampling, "seed": seeds[i]} for i in todo]
+        for at, answer in complete(server, requests):
+            if isinstance(answer, str):
+                turn = wire.failed_turn(answer)
+            else:
+                turn = wire.turn_from(server, runs[todo[at]], answer)
+            yield {"index": todo[at], "message": turn, "retry": "error" in turn}
+
+    def identity() -> dict[str, Any]:
+        return {
+            "server": server.address,
+            "model": server.model,
+            "data": fingerprint([run.id for run in runs], prompts),
+            "temperature": temperature,
+            "max_new_tokens": max_new_tokens,
+            "seed": fingerprint(seeds),
+        }
+
+    try:
+        records = resumable(out, "generations", identity, len(runs), work, "generate")
+    except ServerUnusable:
+        if out and not shard_paths(Path(out)):  # Or the corrected run would be refused as another.
+            (Path(out) / MANIFEST).unlink(missing_ok=True)
+        raise
+    if causes := [record["message"]["error"] for record in records if record["retry"]]:
+        again = " Run it again to retry only those." if out else ""
+        warnings.warn(
+            f"{len(causes)} of {len(runs)} requests to {server.address} failed, and are unscored "
+            f"(the first: {causes[0]}).{again}",
+            stacklevel=3,
+        )
+    thinking = {} if server.thinking is None else {"enable_thinking": server.thinking}
+    return [
+        replace(
+            run,
+            messages=[*run.messages, record["message"]],
+            meta={
+                **thinking,
+                **run.meta,
+                "model": server.name,
+                "tool_format": wire.tool_format(server, run),
+            },
+        )
+        for run, record in zip(runs, records, strict=True)
+    ]
