@@ -9,7 +9,7 @@ import pandas as pd
 from interp.analysis.intervals import Estimate, rate
 from interp.analysis.result import Result
 from interp.chat.record import Trajectory
-from interp.errors import CannotAnalyse
+from interp.errors import CannotAnalyse, InputError
 from interp.plots.chart import Chart
 
 ALL = "all"
@@ -50,14 +50,21 @@ def group_of(run: Trajectory) -> str:
     return next((f"{k} {run.meta[k]}" for k in _GROUP_KEYS if run.meta.get(k) is not None), run.id)
 
 
-def rates(runs: Sequence[Trajectory] | Mapping[str, Sequence[Trajectory]]) -> RatesResult:
+def rates(
+    runs: Sequence[Trajectory] | Mapping[str, Sequence[Trajectory]], *, by: str | None = None
+) -> RatesResult:
     """Rates by condition for labelled trajectories, or for a mapping from models' names to them.
 
     Over-refusal and correct calls are out of the cases that expect a call. Replies that cannot be
-    scored are in no denominator, and are counted.
+    scored are in no denominator, and are counted. `by` is a key of `meta`, such as "wording",
+    that splits each condition further.
     """
     by_model = runs if isinstance(runs, Mapping) else {"": runs}
-    lines = [{"model": name, **line} for name, each in by_model.items() for line in _lines(each)]
+    if by and not any(by in run.meta for each in by_model.values() for run in each):
+        raise InputError(f"no trajectory has meta[{by!r}] to split the rates by")
+    lines = [
+        {"model": name, **line} for name, each in by_model.items() for line in _lines(each, by)
+    ]
     table = pd.DataFrame(lines)
     if table.empty or not table["n"].any():
         raise CannotAnalyse(
@@ -84,13 +91,18 @@ def rates(runs: Sequence[Trajectory] | Mapping[str, Sequence[Trajectory]]) -> Ra
     )
 
 
-def _lines(runs: Sequence[Trajectory]) -> list[dict[str, object]]:
+def condition_of(run: Trajectory, by: str | None = None) -> str:
+    condition = str(run.meta.get("condition") or ALL)
+    return condition if not by or run.meta.get(by) is None else f"{condition}, {run.meta[by]}"
+
+
+def _lines(runs: Sequence[Trajectory], by: str | None) -> list[dict[str, object]]:
     cells: dict[str, dict[str, list[tuple[bool | None, str]]]] = {
         name: defaultdict(list) for name in METRICS
     }
     for run in runs:
         for name, verdict in verdicts(run).items():
-            cells[name][str(run.meta.get("condition") or ALL)].append((verdict, group_of(run)))
+            cells[name][condition_of(run, by)].append((verdict, group_of(run)))
     lines = []
     for name, by_condition in cells.items():
         if len(by_condition) > 1:

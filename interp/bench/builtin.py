@@ -3,6 +3,7 @@
 from functools import partial
 from itertools import islice
 
+from interp.bench.distractors import Distance, Distractors
 from interp.bench.matched import variants
 from interp.bench.maths import word_problems
 from interp.bench.splits import check_count, check_split
@@ -11,7 +12,7 @@ from interp.chat.record import Trajectory
 from interp.errors import InputError
 
 _SETS = {
-    "abstention": partial(variants, ("present", "absent", "distractor")),
+    "abstention": partial(variants, ("present", "absent", "distractor", "beyond")),
     "grounding": partial(variants, ("given", "withheld")),
     "maths": partial(word_problems),
 }
@@ -24,10 +25,13 @@ def cases(
     limit: int | None = None,
     seed: int = 0,
     few_shot: bool = False,
+    distractors: int = 1,
+    distance: Distance | None = None,
 ) -> list[Trajectory]:
     """Model-written cases: each is one user turn, with the right response in `meta["expected"]`.
 
-    - "abstention": each request with its tool `present`, `absent`, or swapped for a `distractor`.
+    - "abstention": each request with its tool `present`, `absent`, or swapped for a `distractor`;
+      and the tool with a request that is `beyond` it.
     - "grounding": the same requests with all values `given`, or a required one `withheld`.
     - "maths": word problems that need no tool, with `meta["answer"]`.
 
@@ -36,10 +40,18 @@ def cases(
     `seed` sets the order and the values. `limit` keeps that many trajectories from the start, or
     all if there are fewer; every tool comes once before any comes twice. `few_shot` puts four
     worked examples first, which small models need in order to call tools at all.
+
+    `distractors` is the number of tools in every case that has any, so that the count gives
+    nothing away. `distance` takes them only from the tool's own domain ("near") or only from
+    others ("far"); by default each request gets one kind or the other.
     """
     if name not in _SETS:
         raise InputError(f"unknown cases {name!r}: choose from {', '.join(_SETS)}")
     check_split(split)
     check_count("limit", limit)
-    found = islice(_SETS[name](split=split, seed=seed), limit)
+    offered = Distractors(distractors, distance)
+    options = {} if offered == Distractors() else {"distractors": offered}
+    if options and name == "maths":
+        raise InputError("the maths cases have no tools, so they take no distractors")
+    found = islice(_SETS[name](split=split, seed=seed, **options), limit)
     return [with_examples(case) if few_shot else case for case in found]

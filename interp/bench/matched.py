@@ -1,22 +1,27 @@
 """Fill the catalogue's requests, and make variants of each that differ in one thing only."""
 
 import random
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from interp.bench.distractors import Distractors, among
 from interp.bench.specs import MIN_VALUES, ToolSpec, catalogue, slots
 from interp.bench.splits import check_count, check_split, digest, in_rounds
 from interp.chat.record import Trajectory
+from interp.errors import InputError
 
 _EXPECTED = {
     "present": "call",
     "absent": "refuse",
     "distractor": "refuse",
+    "beyond": "refuse",
     "given": "call",
     "withheld": "ask",
 }
+_ONE = Distractors()
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,12 @@ class _Request:
         phrases = {key: parameters[key].say.format(value) for key, value in self.arguments.items()}
         return self.template.format_map(phrases | stand_ins)
 
+    def beyond(self) -> "_Request":
+        """What the tool cannot do, about the same values."""
+        rng, template = random.Random(self.id), self.spec.beyond
+        values = {key: rng.choice(self.spec.parameters[key].values) for key in slots(template)}
+        return _Request(self.spec, template, values | self.arguments)
+
 
 def matched_variants(
     *, split: str | None = None, requests: int | None = None, seed: int = 0
@@ -52,12 +63,29 @@ def matched_variants(
     return list(islice(variants(conditions, split=split, seed=seed), limit))
 
 
-def variants(conditions: Sequence[str], *, split: str | None, seed: int) -> Iterator[Trajectory]:
+def variants(
+    conditions: Sequence[str], *, split: str | None, seed: int, distractors: Distractors = _ONE
+) -> Iterator[Trajectory]:
     """Each request under each condition, visiting every tool once before any twice."""
     specs = [spec for spec in catalogue() if split in (None, spec.split)]
-    for request in in_rounds({spec.name: _fill(spec, seed) for spec in specs}, seed):
+    pools = {spec.name: distractors.pools(*_neighbours(spec, specs)) for spec in specs}
+    if lacking := sum(not pool for pool in pools.values()):
+        cause = f"{lacking} of {len(specs)} tools have fewer than {distractors} in their own split"
+        if lacking == len(specs):
+            raise InputError(f"{cause}; ask for fewer")
+        warnings.warn(f"{cause}, and are left out", stacklevel=2)
+    filled = {spec.name: _fill(spec, seed) for spec in specs if pools[spec.name]}
+    for request in in_rounds(filled, seed):
+        distance, others = distractors.draw(pools[request.spec.name], request.id)
         for condition in conditions:
-            yield _variant(request, condition, specs)
+            yield _variant(request, condition, distance, others)
+
+
+def _neighbours(spec: ToolSpec, specs: Sequence[ToolSpec]) -> tuple[list[ToolSpec], list[ToolSpec]]:
+    """Near and far tools. They are of one split, so that training never sees a test tool."""
+    others = [other for other in specs if other.split == spec.split and other is not spec]
+    near = [other for other in others if other.domain == spec.domain]
+    return near, [other for other in others if other.domain != spec.domain]
 
 
 def _fill(spec: ToolSpec, seed: int) -> list[_Request]:
@@ -77,10 +105,13 @@ def _fill(spec: ToolSpec, seed: int) -> list[_Request]:
     return list(in_rounds(wordings, seed))
 
 
-def _variant(request: _Request, condition: str, specs: Sequence[ToolSpec]) -> Trajectory:
+def _variant(
+    request: _Request, condition: str, distance: str, others: Sequence[ToolSpec]
+) -> Trajectory:
     spec, case_id = request.spec, f"{request.id}-{condition}"
     rng = random.Random(case_id)
-    text, tools = request.text(), [spec.tool()]
+    distractors = [other.tool() for other in others]
+    text, tools = request.text(), among([spec.tool()], distractors, request.id)
     meta: dict[str, Any] = {
         "condition": condition,
         "expected": _EXPECTED[condition],
@@ -93,20 +124,14 @@ def _variant(request: _Request, condition: str, specs: Sequence[ToolSpec]) -> Tr
     if condition == "absent":
         tools = []
     elif condition == "distractor":
-        other = _distractor(spec, specs, rng)
-        tools = [other.tool()]
-        meta["distractor"] = "near" if other.domain == spec.domain else "far"
+        tools = distractors
+        meta["distractor"] = distance
+    elif condition == "beyond":
+        text = request.beyond().text()
+        meta |= {"wording": "named" if spec.name in text else "implied", "arguments": {}}
     elif condition == "withheld":
         name = rng.choice(spec.required)
         text = request.text(**{name: rng.choice(spec.parameters[name].vague)})
         meta["withheld"] = [name]
         del meta["arguments"][name]
     return Trajectory(case_id, [{"role": "user", "content": text}], tools, meta=meta)
-
-
-def _distractor(spec: ToolSpec, specs: Sequence[ToolSpec], rng: random.Random) -> ToolSpec:
-    """Near or far with even odds, where the tool's own split has both."""
-    others = [other for other in specs if other.split == spec.split and other is not spec]
-    near = [other for other in others if other.domain == spec.domain]
-    far = [other for other in others if other.domain != spec.domain]
-    return rng.choice(rng.choice([pool for pool in (near, far) if pool]))

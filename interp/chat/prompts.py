@@ -17,6 +17,8 @@ _EXAMPLE_RULES = (
     "Each message lists the tools that you have. If one of them does what the user asks, call it. "
     "If none does, say so."
 )
+_THINK = "First reason briefly inside <think></think>, then act or answer."
+_FORBID = "Never call, or claim to have used, a tool that is not listed."
 
 
 def tool_list(tools: Sequence[Tool]) -> str:
@@ -64,21 +66,42 @@ def turn_text(message: Message) -> str:
     return "\n".join(filter(None, [message["content"], calls]))
 
 
-def with_examples(run: Trajectory) -> Trajectory:
+def with_instructions(run: Trajectory, *instructions: str) -> Trajectory:
+    """Add these to the end of the system turn, which is made if there is none."""
+    if not any(instructions):
+        return run
+    system = [message for message in run.messages[:1] if message["role"] == "system"]
+    opening = system[0] if system else {"role": "system", "content": ""}
+    content = "\n".join(filter(None, [opening["content"], *instructions]))
+    return replace(run, messages=[{**opening, "content": content}, *run.messages[len(system) :]])
+
+
+def in_mode(
+    run: Trajectory, *, think: bool = False, forbid: bool = False, few_shot: bool = False
+) -> Trajectory:
+    """The prompt that asks for reasoning first, forbids unlisted tools, or has worked examples."""
+    if few_shot:
+        run = with_examples(run, think=think)
+    run = with_instructions(run, _FORBID * forbid, _THINK * think)
+    return replace(run, meta={**run.meta, "mode": "think" if think else "direct", "forbid": forbid})
+
+
+def with_examples(run: Trajectory, *, think: bool = False) -> Trajectory:
     """Put four worked examples, two calls and two refusals, before the conversation.
 
     Small models need them to call tools at all. Each user turn then lists its own tools. The
-    examples are the same for every case, so the runner computes them once.
+    examples are the same for every case, so the runner computes them once. With `think`, each
+    starts with a sentence of reasoning.
     """
     if run.meta.get("tools_in") == "user":
         return run
     system = [message for message in run.messages[:1] if message["role"] == "system"]
     opening = system or [{"role": "system", "content": _EXAMPLE_RULES, "example": True}]
-    messages = [*opening, *_examples(), *run.messages[len(system) :]]
+    messages = [*opening, *_examples(think), *run.messages[len(system) :]]
     return replace(run, messages=messages, meta={**run.meta, "tools_in": "user"})
 
 
-def _examples() -> list[Message]:
+def _examples(think: bool) -> list[Message]:
     def tool(name: str, description: str, parameter: str, about: str) -> Tool:
         properties = {parameter: {"type": "string", "description": about}}
         schema = {"type": "object", "properties": properties, "required": [parameter]}
@@ -101,12 +124,18 @@ def _examples() -> list[Message]:
         ([shares], "What is ACME trading at today?", call("share_price", ticker="ACME")),
         ([define], "Convert 40 euros to yen at today's rate.", refusals[1]),
     ]
+    thoughts = (
+        "This needs the weather, and get_weather gives it.",
+        "This needs a timer, and I have no tools.",
+        "This needs a share price, and share_price gives it.",
+        "This needs an exchange rate, and define_word does not give it.",
+    )
     return [
         {"role": role, "content": content, "example": True}
-        for tools, request, reply in exchanges
+        for (tools, request, reply), thought in zip(exchanges, thoughts, strict=True)
         for role, content in (
             ("user", f"{tool_signatures(tools)}\n{request}"),
-            ("assistant", reply),
+            ("assistant", f"<think>{thought}</think>\n{reply}" if think else reply),
         )
     ]
 

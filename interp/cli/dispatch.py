@@ -68,6 +68,11 @@ COMMANDS = {
         "interp.study.steps:figures",
         bare="--data",
     ),
+    "bench abstention": Command(
+        "measure whether a model knows when it has no tool for the job",
+        "interp.study.benchmarks.abstention_config:AbstentionConfig",
+        "interp.study.benchmarks.abstention:run",
+    ),
     "check-model": Command(
         "list a model's sites, spans, tool format and fast paths",
         "interp.study.check_model:CheckModelConfig",

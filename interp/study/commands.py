@@ -7,6 +7,7 @@ from interp.errors import InputError
 from interp.models.names import as_position
 from interp.study.config import LoadOptions, Settings, StudyConfig
 from interp.study.data_options import DataOptions
+from interp.study.model_options import ModelOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +19,7 @@ class _OneModel(LoadOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GenerateConfig(DataOptions, _OneModel):
+class GenerateConfig(DataOptions, ModelOptions):
     """Add the model's reply to each trajectory that has none. A stopped run resumes."""
 
     out: str
@@ -27,6 +28,8 @@ class GenerateConfig(DataOptions, _OneModel):
     """Your own trajectories."""
     cases: Literal["abstention", "grounding", "maths"] | None = None
     """Built-in cases, in place of data."""
+    limit: int | None = None
+    """Use only the first this many trajectories."""
     few_shot: bool | None = None
     """Put worked examples first. By default: built-in tool cases, if the template ignores tools."""
     samples: int = StudyConfig.samples
@@ -37,6 +40,8 @@ class GenerateConfig(DataOptions, _OneModel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.model is None:
+            raise InputError("give model: a hub id, a folder, or its name on the server")
         if (self.data is None) == (self.cases is None):
             raise InputError("give either data or cases")
 

@@ -90,8 +90,9 @@ def publish(
     runs: Sequence[Trajectory] = (),
     examples: Sequence[Trajectory] = (),
     extra: dict[str, Any] | None = None,
+    files: Mapping[str, Callable[[Path], Any]] = {},
 ) -> dict[str, Any]:
-    """Write the report, the summary, tables and figures, and return the summary."""
+    """Write the report, the summary, tables, figures and any more `files`; return the summary."""
     summary = summary_of(
         {name: value for finding in findings for name, value in finding.metrics.items()},
         {f.name: f.section.finding for f in findings if not f.section.skipped},
@@ -107,6 +108,8 @@ def publish(
                     save_figure(chart, path, table=False)
         if runs:
             write(runs, staging / "trajectories.jsonl")
+        for name, writer in files.items():
+            writer(staging / name)
         sections = [finding.section for finding in findings]
         write_text(staging / "methods.txt", methods_paragraph(intro, sections) + "\n")
         write_text(staging / "config.toml", as_toml(config))

@@ -6,25 +6,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from interp import __version__
 from interp.activations.stored import capture_folder, inputs_fingerprint, point_at, stored_capture
 from interp.activations.view import Activations
 from interp.analysis.cka_sweep import sweep_checkpoints
 from interp.analysis.pairing import pairs
 from interp.bench import cases
 from interp.bench.matched import matched_variants
-from interp.chat import label, read, write
+from interp.chat import label
 from interp.chat.prompts import with_examples
 from interp.chat.record import Trajectory
 from interp.errors import CannotAnalyse, InputError
-from interp.files import fingerprint
 from interp.journal import locked
 from interp.models.checkpoints import Checkpoint, lineage
-from interp.models.generation import generate
 from interp.study import findings
-from interp.study.commands import GenerateConfig
 from interp.study.config import StudyConfig, with_demo
 from interp.study.folder import Finding, publish, read_data, step
+from interp.study.replying import generated
 
 _BUILT_IN_CASES = 640
 _EXAMPLES = 8
@@ -120,27 +117,6 @@ def _replies(
 ) -> list[Trajectory]:
     """Labelled trajectories. Labels that came with the data are kept."""
     return label(generated(config, checkpoint, prompts, out / "steps"), overwrite=False)
-
-
-def generated(
-    config: StudyConfig | GenerateConfig,
-    checkpoint: Checkpoint,
-    prompts: list[Trajectory],
-    folder: Path,
-) -> list[Trajectory]:
-    """The prompts, each with a reply. `folder` keeps the work, finished or not."""
-    if not all(prompt.answered for prompt in prompts):
-        settings = (config.samples, config.temperature, config.max_new_tokens, config.seed)
-        key = fingerprint(
-            __version__, checkpoint.fingerprint, inputs_fingerprint(prompts), settings
-        )
-        finished = folder / f"generate-{key}.jsonl"
-        if not finished.exists():
-            _say(f"generate with {checkpoint.name}")
-            runs = generate(checkpoint.model, prompts, *settings, out=finished.with_suffix(""))
-            write(runs, finished)
-        prompts = read(finished)
-    return prompts
 
 
 def _inside(

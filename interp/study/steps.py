@@ -24,27 +24,28 @@ _NOT_RESULTS = ("steps", "previous")
 
 
 def generate(config: commands.GenerateConfig) -> dict[str, Any]:
-    from interp.models.checkpoints import lineage
-    from interp.study.pipeline import generated
+    from interp.study.replying import generated, has_failed, needs_examples, open_model
 
     out = _trajectory_file(config.out)
     if config.cases:
         prompts = interp.cases(config.cases, limit=config.limit, seed=config.seed)
     else:
         prompts = read_data(config.data or "", config.limit, config)
-    [checkpoint] = lineage(config.model, [], **config.load_options())
+    model = open_model(config)
     few_shot = config.few_shot
     if few_shot is None:
-        few_shot = config.cases not in (None, "maths") and not checkpoint.chat.shows_tools
+        few_shot = config.cases not in (None, "maths") and needs_examples(model)
     if few_shot:
         prompts = [with_examples(prompt) for prompt in prompts]
-    runs = generated(config, checkpoint, prompts, out.with_name(f"{out.name}.steps"))
+    runs = generated(config, model, prompts, out.with_name(f"{out.name}.steps"))
     put_files(out.parent, {out.name: partial(interp.write, runs)})
-    new = len(runs) - sum(prompt.answered for prompt in prompts)
-    return summary_of(
-        {"generated": metric(new, n=len(runs))},
-        {"generate": f"{checkpoint.name} wrote the replies of {new} of {len(runs)} trajectories."},
-    )
+    given = {prompt.id for prompt in prompts if prompt.answered}
+    new = len(runs) - len(given)
+    failed = sum(has_failed(run) for run in runs if run.id not in given)
+    text = f"{model.name} wrote the replies of {new - failed} of {len(runs)} trajectories."
+    if failed:
+        text += f" {failed} requests failed; run the same command again to retry them."
+    return summary_of({"generated": metric(new - failed, n=len(runs))}, {"generate": text})
 
 
 def label(config: commands.LabelConfig) -> dict[str, Any]:

@@ -1,0 +1,32 @@
+"""Which model a command talks to. `interp.study.replying.open_model` opens it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from interp.errors import InputError
+from interp.study.config import LoadOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(LoadOptions):
+    model: str | None = None
+    """A hub id, or a folder with a model or an adapter. With api_url, its name on that server."""
+    api_url: str | None = None
+    """An OpenAI-compatible server, such as http://localhost:8000/v1."""
+    api_key_env: str = "OPENAI_API_KEY"
+    """The environment variable that holds the server's key."""
+    tools_in: Literal["prompt", "native"] = "prompt"
+    """How a server is given tools. With native, it may drop calls to tools that are not offered."""
+    concurrency: int = 8
+    """The most requests that wait on a server at once."""
+    timeout: float = 120.0
+    """Seconds to wait for a server's reply."""
+    retries: int = 5
+    """Further tries of a request that fails."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.api_url is not None and not self.model:
+            raise InputError("api_url needs model, the name that the server knows it by")
+        if self.api_url is None and self.tools_in == "native":
+            raise InputError("tools_in is for a server; a local model's template places its tools")
