@@ -1,0 +1,65 @@
+"""The calls that a reply proposes, including those that cannot be read."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from interp.chat.normalise import as_message
+from interp.chat.readers.tool_lists import read_tools
+from interp.chat.record import Tool
+from interp.chat.replies import Reply, parse_reply, reply_of
+from interp.chat.syntaxes import read_arguments
+from interp.errors import InputError
+
+Offered = dict[str, Tool | None]
+"""The definition that the model was shown for each name, or None where only the name is known."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A call as the model wrote it. `arguments` stays text where it is not one object."""
+
+    name: str
+    arguments: dict[str, Any] | str
+    call_id: str | None = None
+
+
+def read_offered(offered: Iterable[Any]) -> Offered:
+    if isinstance(offered, str | Mapping) or not isinstance(offered, Iterable):
+        raise InputError(f"offered must be a list of tools or their names, got {offered!r:.80}")
+    items = list(offered)
+    names: Offered = dict.fromkeys(item for item in items if isinstance(item, str))
+    tools = read_tools([item for item in items if not isinstance(item, str)])
+    return names | {tool.name: tool for tool in tools}
+
+
+def proposals(reply: Any, tools: list[Tool]) -> list[Proposal]:
+    """The calls in raw text, a parsed reply or an assistant message, in order."""
+    if isinstance(reply, str):
+        reply = parse_reply(reply, tools)
+    if isinstance(reply, Reply):
+        return _written(reply, tools)
+    message = as_message(reply.model_dump() if hasattr(reply, "model_dump") else reply)
+    if message["role"] != "assistant":  # A call quoted in a tool's result is nobody's proposal.
+        raise InputError(f"only an assistant proposes calls; this is a {message['role']} message")
+    if "tool_calls" not in message:
+        return _written(reply_of(message, tools), tools)
+    truncated = message.get("finish_reason") == "length"
+    return [_structured(entry, truncated) for entry in message["tool_calls"]]
+
+
+def _written(reply: Reply, tools: list[Tool]) -> list[Proposal]:
+    found = [Proposal(call.name, call.arguments) for call in reply.calls]
+    # A broken call beside whole ones, or a cut-off one, shows only in the text that is left.
+    if "malformed" in (reply.status, parse_reply(reply.text, tools).status):
+        found.append(Proposal("", reply.text))
+    return found
+
+
+def _structured(entry: dict[str, Any], truncated: bool) -> Proposal:
+    name, arguments = entry["function"]["name"], entry["function"]["arguments"]
+    # A blank means no arguments, unless the reply was cut off before them.
+    if isinstance(arguments, str) and (arguments.strip() or not truncated):
+        read = read_arguments(arguments)
+        arguments = arguments if read is None else read
+    return Proposal(name, arguments, entry["id"])
