@@ -1,12 +1,14 @@
 """`interp.generate` on a server."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from interp.chat.record import Trajectory
+from interp.chat.prompts import turn_text
+from interp.chat.record import Message, Trajectory
 from interp.files import PathLike, fingerprint
 from interp.journal import resumable
 from interp.models import wire
@@ -52,18 +54,15 @@ def answer_on_server(
         if out and not shard_paths(Path(out)):  # Or the corrected run would be refused as another.
             (Path(out) / MANIFEST).unlink(missing_ok=True)
         raise
-    if causes := [record["message"]["error"] for record in records if record["retry"]]:
-        again = " Run it again to retry only those." if out else ""
-        warnings.warn(
-            f"{len(causes)} of {len(runs)} requests to {server.address} failed, and are unscored "
-            f"(the first: {causes[0]}).{again}",
-            stacklevel=3,
-        )
+    turns = [record["message"] for record in records]
+    _warn_of_failures(server, turns, saved=bool(out))
+    if temperature > 0:
+        _warn_if_greedy(server, runs, turns)
     thinking = {} if server.thinking is None else {"enable_thinking": server.thinking}
     return [
         replace(
             run,
-            messages=[*run.messages, record["message"]],
+            messages=[*run.messages, turn],
             meta={
                 **thinking,
                 **run.meta,
@@ -71,5 +70,30 @@ def answer_on_server(
                 "tool_format": wire.tool_format(server, run),
             },
         )
-        for run, record in zip(runs, records, strict=True)
+        for run, turn in zip(runs, turns, strict=True)
     ]
+
+
+def _warn_of_failures(server: Server, turns: list[Message], saved: bool) -> None:
+    if causes := [turn["error"] for turn in turns if "error" in turn]:
+        again = " Run it again to retry only those." if saved else ""
+        warnings.warn(
+            f"{len(causes)} of {len(turns)} requests to {server.address} failed, and are unscored "
+            f"(the first: {causes[0]}).{again}",
+            stacklevel=4,
+        )
+
+
+def _warn_if_greedy(server: Server, runs: Sequence[Trajectory], turns: list[Message]) -> None:
+    """`transformers serve` ignores the temperature unless the checkpoint asks for sampling."""
+    samples = defaultdict(list)
+    for run, turn in zip(runs, turns, strict=True):
+        if "sample" in run.meta and "error" not in turn:
+            samples[str(run.meta.get("case"))].append((turn_text(turn), turn.get("reasoning")))
+    repeated = [texts for texts in samples.values() if len(texts) > 1]
+    if repeated and all(len(set(texts)) == 1 for texts in repeated):
+        warnings.warn(
+            f"each case got the same reply for every sample; {server.address} may be ignoring "
+            "the temperature (see docs/servers.md)",
+            stacklevel=4,
+        )
