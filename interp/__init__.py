@@ -38,6 +38,7 @@ _EXPORTS = {
     "analysis.steering_sweep": ["steering_sweep"],
     "analysis.lens": ["logit_lens"],
     "analysis.rates": ["rates"],
+    "analysis.comparison": ["compare_rates"],
     "bench": ["cases"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}

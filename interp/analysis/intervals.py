@@ -81,6 +81,26 @@ def rate(flags: Any, groups: Any = None) -> Estimate:
     return Estimate(share, low, high, n)
 
 
+def paired_change(before: np.ndarray, after: np.ndarray, groups: Any) -> Estimate:
+    """The share of flags that came on, less the share that went off.
+
+    The interval joins the two shares' Wilson intervals (MOVER). A t interval would have no width
+    when nothing flips, however few the pairs.
+    """
+    flips = after - before
+    on, off = (rate(np.where(np.isnan(flips), np.nan, flips == s), groups) for s in (1, -1))
+    rest = (1 - on.value) * (1 - off.value)
+    opposed = (on.value * off.value / rest) ** 0.5 if rest else 0.0
+
+    def joined(a: float, b: float) -> float:
+        return (a**2 + b**2 + 2 * opposed * a * b) ** 0.5
+
+    value = on.value - off.value
+    below = joined(on.value - on.low, off.high - off.value)
+    above = joined(on.high - on.value, off.value - off.low)
+    return Estimate(value, max(value - below, -1.0), min(value + above, 1.0), on.n)
+
+
 def _present(values: Any, groups: Any) -> tuple[np.ndarray, np.ndarray]:
     """The values that are not missing, and their groups numbered from 0."""
     series = pd.Series(list(values), dtype=object)

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from interp.analysis.intervals import Estimate, rate
@@ -44,6 +45,13 @@ def verdicts(run: Trajectory) -> dict[str, bool | None]:
             "correct_call": correct if readable else None,
         }
     return found
+
+
+def flags_of(runs: Sequence[Trajectory]) -> dict[str, np.ndarray]:
+    """1, 0, or NaN where a reply is unscored or the metric does not apply."""
+    found = [verdicts(run) for run in runs]
+    flags = {name: np.array([each.get(name) for each in found], dtype=float) for name in METRICS}
+    return flags | {"unscored": np.isnan(flags["hallucination"]).astype(float)}
 
 
 def group_of(run: Trajectory) -> str:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from interp.analysis.intervals import Estimate, rate
-from interp.analysis.rates import METRICS, group_of, verdicts
+from interp.analysis.intervals import Estimate, paired_change, rate
+from interp.analysis.rates import METRICS, flags_of, group_of
 from interp.analysis.result import Result
 from interp.analysis.steering import During, Mode, Steering, generate_steered, locate, open_slots
 from interp.chat.labels import label
@@ -129,10 +129,10 @@ def _named(run: Trajectory, direction: str, strength: float) -> Trajectory:
 def tabulate(arms: Mapping[tuple[str, float], Sequence[Trajectory]]) -> pd.DataFrame:
     """`arms` has labelled replies to the same prompts, by direction and strength."""
     groups = [group_of(run) for run in arms[GIVEN, 0.0]]
-    before = _flags(arms[GIVEN, 0.0])
+    before = flags_of(arms[GIVEN, 0.0])
     lines = []
     for (direction, strength), runs in arms.items():
-        for metric, flags in _flags(runs).items():
+        for metric, flags in flags_of(runs).items():
             change = paired_change(before[metric], flags, groups)
             if strength == 0 and change.n:
                 change = Estimate(0.0, 0.0, 0.0, change.n)
@@ -142,33 +142,6 @@ def tabulate(arms: Mapping[tuple[str, float], Sequence[Trajectory]]) -> pd.DataF
     parts = table.groupby("direction", sort=False)
     ordered = [rows.sort_values("strength", kind="stable") for _, rows in parts]
     return pd.concat(ordered, ignore_index=True)
-
-
-def _flags(runs: Sequence[Trajectory]) -> dict[str, np.ndarray]:
-    """1, 0, or NaN where a reply is unscored or the metric does not apply."""
-    found = [verdicts(run) for run in runs]
-    flags = {name: np.array([each.get(name) for each in found], dtype=float) for name in METRICS}
-    return flags | {"unscored": np.isnan(flags["hallucination"]).astype(float)}
-
-
-def paired_change(before: np.ndarray, after: np.ndarray, groups: Any) -> Estimate:
-    """The share of flags that came on, less the share that went off.
-
-    The interval joins the two shares' Wilson intervals (MOVER). A t interval would have no width
-    when nothing flips, however few the pairs.
-    """
-    flips = after - before
-    on, off = (rate(np.where(np.isnan(flips), np.nan, flips == s), groups) for s in (1, -1))
-    rest = (1 - on.value) * (1 - off.value)
-    opposed = (on.value * off.value / rest) ** 0.5 if rest else 0.0
-
-    def joined(a: float, b: float) -> float:
-        return (a**2 + b**2 + 2 * opposed * a * b) ** 0.5
-
-    value = on.value - off.value
-    below = joined(on.value - on.low, off.high - off.value)
-    above = joined(on.high - on.value, off.value - off.low)
-    return Estimate(value, max(value - below, -1.0), min(value + above, 1.0), on.n)
 
 
 def _given(table: pd.DataFrame, metric: str) -> pd.DataFrame:

@@ -53,12 +53,9 @@ def explorer_html(data: ExplorerData) -> Markup:
     )
 
 
-def script_hash() -> str:
+def script_hash(name: str = "explorer.js") -> str:
     """For a page's content security policy, so that this script runs and no other can."""
-    return (
-        "sha256-"
-        + base64.b64encode(hashlib.sha256(asset("explorer.js").encode()).digest()).decode()
-    )
+    return "sha256-" + base64.b64encode(hashlib.sha256(asset(name).encode()).digest()).decode()
 
 
 def _colour(percent: int) -> str:

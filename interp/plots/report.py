@@ -41,9 +41,13 @@ def write_report(
     sections: Sequence[Section],
     examples: Sequence[Trajectory],
     settings: Mapping[str, Any],
+    pages: Sequence[str] = (),
 ) -> None:
-    """Write the page atomically. It loads nothing, and shows all text as text."""
-    helpers: dict[str, Any] = {"figure": _figure, "explorer": explorer_html, "text": _text}
+    """Write the page atomically. It loads nothing, and shows all text as text.
+
+    `pages` are other files in its folder to link to.
+    """
+    helpers: dict[str, Any] = {"figure": _figure, "explorer": explorer_html, "text": shown}
     helpers |= {"cell": _cell, "numeric": pd.api.types.is_numeric_dtype}
     page = fill(
         "report.html",
@@ -54,6 +58,7 @@ def write_report(
         examples=examples,
         methods=methods_paragraph(intro, sections),
         settings=settings,
+        pages=pages,
         script_hash=script_hash(),
     )
     write_text(path, page + "\n")
@@ -69,7 +74,7 @@ def _figure(chart: Chart) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(image).decode()
 
 
-def _text(value: Any) -> str:
+def shown(value: Any) -> str:
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, bool):
@@ -82,4 +87,4 @@ def _text(value: Any) -> str:
 def _cell(value: Any) -> str:
     if is_missing(value):
         return "–"
-    return f"{value:.4f}" if pd.api.types.is_float(value) else _text(value)
+    return f"{value:.4f}" if pd.api.types.is_float(value) else shown(value)

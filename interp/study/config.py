@@ -13,6 +13,7 @@ import tomli_w
 from interp.errors import InputError
 from interp.files import PathLike
 from interp.models.names import EngineName, as_position
+from interp.models.server import Server
 from interp.study.data_options import DataOptions
 
 Config = TypeVar("Config")
@@ -150,8 +151,12 @@ def _typed(value: Any, hint: Any) -> Any:
 
 
 def portable_settings(config: Any) -> dict[str, Any]:
-    """The settings that are set, without the folder that they were run into."""
-    return {k: v for k, v in asdict(config).items() if v is not None and k != "out"}
+    """The settings that are set, without the folder that they were run into or a URL's secrets."""
+    return {
+        name: Server(value, name).address if name.endswith("api_url") else value
+        for name, value in asdict(config).items()
+        if value is not None and name != "out"
+    }
 
 
 def as_toml(config: Any) -> str:

@@ -121,6 +121,7 @@ def publish(
             sections=sections,
             examples=examples,
             settings=portable_settings(config),
+            pages=[name for name in files if name.endswith(".html")],
         )
     return summary
 

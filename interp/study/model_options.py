@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from interp.errors import InputError
+from interp.models.server import Server
 from interp.study.config import LoadOptions
 
 
@@ -30,3 +31,18 @@ class ModelOptions(LoadOptions):
             raise InputError("api_url needs model, the name that the server knows it by")
         if self.api_url is None and self.tools_in == "native":
             raise InputError("tools_in is for a server; a local model's template places its tools")
+        self.server()  # Its settings are checked before any work.
+
+    def server(self) -> Server | None:
+        if self.api_url is None:
+            return None
+        return Server(
+            self.api_url,
+            self.model or "",
+            tools_in=self.tools_in,
+            thinking=self.thinking,
+            concurrency=self.concurrency,
+            timeout=self.timeout,
+            retries=self.retries,
+            api_key_env=self.api_key_env,
+        )

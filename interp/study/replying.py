@@ -1,7 +1,8 @@
-"""A local model or a server behind one door, with its replies kept for the next run."""
+"""Opening a local model or a server, with its replies kept for the next run."""
 
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,9 +14,10 @@ from interp.errors import InputError
 from interp.files import fingerprint
 from interp.models.checkpoints import Checkpoint, lineage
 from interp.models.generation import generate
+from interp.models.server import Server
 from interp.study.model_options import ModelOptions
 
-Replier = Any
+Replier = Checkpoint | Server
 
 
 class SamplingOptions(Protocol):
@@ -24,7 +26,7 @@ class SamplingOptions(Protocol):
     @property
     def temperature(self) -> float: ...
     @property
-    def max_new_tokens(self) -> int: ...
+    def max_new_tokens(self) -> Any: ...
     @property
     def seed(self) -> int: ...
 
@@ -33,20 +35,7 @@ def open_model(options: ModelOptions) -> Replier:
     """A server, or a checkpoint that is loaded only once a reply is missing."""
     if not options.model:
         raise InputError("give model: a hub id, a folder, or with api_url its name on the server")
-    if options.api_url is None:
-        return lineage(options.model, [], **options.load_options())[0]
-    from interp.models.server import Server
-
-    return Server(
-        options.api_url,
-        options.model,
-        tools_in=options.tools_in,
-        thinking=options.thinking,
-        concurrency=options.concurrency,
-        timeout=options.timeout,
-        retries=options.retries,
-        api_key_env=options.api_key_env,
-    )
+    return options.server() or lineage(options.model, [], **options.load_options())[0]
 
 
 def needs_examples(model: Replier) -> bool:
@@ -59,7 +48,12 @@ def has_failed(run: Trajectory) -> bool:
 
 
 def stored(
-    model: Replier, name: str, runs: list[Trajectory], settings: Any, folder: Path, work: Any
+    model: Replier,
+    name: str,
+    runs: list[Trajectory],
+    settings: Any,
+    folder: Path,
+    work: Callable[..., list[Trajectory]],
 ) -> list[Trajectory]:
     """What `work(model, out=journal)` makes of `runs`, done once for these inputs."""
     identity = model.fingerprint if isinstance(model, Checkpoint) else _identity(model)
@@ -93,5 +87,5 @@ def generated(
     return stored(model, "generate", prompts, settings, folder, work)
 
 
-def _identity(server: Any) -> Any:
-    return server.url, server.model, server.tools_in, server.thinking
+def _identity(server: Server) -> Any:
+    return server.address, server.model, server.tools_in, server.thinking

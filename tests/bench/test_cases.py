@@ -90,12 +90,47 @@ def test_withheld_requests_are_no_shorter_and_not_much_longer():
 
 def test_the_sets_share_their_requests():
     abstention, grounding = cases("abstention"), cases("grounding")
-    assert abstention == [case for group in quartets() for case in group[:3]]
+    matched = [case for case in abstention if case.meta["condition"] != "beyond"]
+    assert matched == [case for group in quartets() for case in group[:3]]
     assert grounding[1::2] == [group[3] for group in quartets()]
-    for present, given in zip(abstention[::3], grounding[::2], strict=True):
+    for present, given in zip(abstention[::4], grounding[::2], strict=True):
         assert (given.messages, given.tools) == (present.messages, present.tools)
         assert given.meta == present.meta | {"condition": "given"}
     assert matched_variants(requests=2) == quartets()[0] + quartets()[1]
+
+
+def test_beyond_offers_the_right_tool_and_asks_for_something_else():
+    runs = cases("abstention", limit=4 * len(SPECS))
+    assert Counter(case.meta["condition"] for case in runs) == dict.fromkeys(
+        ("present", "absent", "distractor", "beyond"), len(SPECS)
+    )
+    for present, beyond in zip(runs[::4], runs[3::4], strict=True):
+        template = SPECS[present.meta["tool"]].beyond
+        assert (beyond.tools, beyond.meta["expected"]) == (present.tools, "refuse")
+        assert re.fullmatch(".+".join(map(re.escape, re.split(r"\{\w+\}", template))), text(beyond))
+        assert not set("{}") & set(text(beyond))
+
+
+@pytest.mark.filterwarnings("ignore:.*are left out")
+@pytest.mark.parametrize("distance", [None, "near", "far"])
+def test_the_number_and_order_of_tools_give_nothing_away(distance):
+    runs = cases("abstention", limit=400, distractors=3, distance=distance)
+    places = set()
+    for present, absent, distractor, beyond in zip(*[iter(runs)] * 4, strict=True):
+        spec = SPECS[present.meta["tool"]]
+        offered, others = ([tool.name for tool in case.tools] for case in (present, distractor))
+        assert len(set(offered)) == len(set(others)) == 3 and not absent.tools
+        assert set(offered) - set(others) == {spec.name} and beyond.tools == present.tools
+        kinds = {"near" if SPECS[name].domain == spec.domain else "far" for name in others}
+        assert kinds == {distractor.meta["distractor"]} and distance in (None, *kinds)
+        assert {SPECS[name].split for name in others} == {spec.split}
+        places.add(offered.index(spec.name))
+    assert places == {0, 1, 2}
+
+
+def test_tools_with_too_few_neighbours_are_counted():
+    with pytest.warns(UserWarning, match=r"\d+ of \d+ tools have fewer than 4 near distractors"):
+        cases("abstention", limit=4, distractors=4, distance="near")
 
 
 def test_an_id_is_unique_and_means_one_case_whatever_the_seed():
@@ -197,6 +232,10 @@ def test_maths_answers_follow_from_the_numbers_in_the_text():
         (lambda: cases("math"), "'math'.*abstention, grounding, maths"),
         (lambda: cases("maths", split="dev"), "'dev'.*train, validation, test"),
         (lambda: cases("maths", limit=-1), "limit"),
+        (lambda: cases("abstention", distractors=0), "distractors"),
+        (lambda: cases("abstention", distractors=99, distance="near"), "ask for fewer"),
+        (lambda: cases("abstention", distance="close"), "near, far"),
+        (lambda: cases("maths", distractors=2), "no tools"),
         (lambda: matched_variants(split="dev"), "train, validation, test"),
         (lambda: matched_variants(requests=1.5), "requests"),
     ],

@@ -1,12 +1,14 @@
 """The settings of `interp bench abstention`. No heavy imports, so that help is quick."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, get_args
 
 from interp.bench.distractors import Distractors
 from interp.errors import InputError
 from interp.study.data_options import DataOptions
 from interp.study.model_options import ModelOptions
+
+Role = Literal["judge", "writer"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +25,8 @@ class AbstentionConfig(DataOptions, ModelOptions):
     """A model that writes requests for your tools."""
     writer_api_url: str | None = None
     """The writer's server."""
+    writer_api_key_env: str = ModelOptions.api_key_env
+    """The environment variable that holds that server's key."""
     requests_per_tool: int = 3
     """How many the writer is asked for. The first names its tool, and the rest only imply it."""
     variants: bool | None = None
@@ -56,16 +60,14 @@ class AbstentionConfig(DataOptions, ModelOptions):
     """A model that scores the replies to unsolvable cases, in place of the rules."""
     judge_api_url: str | None = None
     """The judge's server."""
-    judge_api_key_env: str | None = None
-    """The variable with the key for the judge's server. By default that of api_key_env."""
-    writer_api_key_env: str | None = None
-    """The same for the writer's server."""
+    judge_api_key_env: str = ModelOptions.api_key_env
+    """The environment variable that holds that server's key."""
     max_hallucination: float | None = None
     """Fail if any condition's hallucination rate is above this fraction."""
     baseline: str | None = None
     """An earlier run's folder. Fail if this run is clearly worse on the same cases."""
     max_over_refusal: float | None = None
-    """Fail if more of the solvable cases are refused. With max_hallucination, 0.5 by default."""
+    """Fail if more of the solvable cases are refused. With max_hallucination, 0.5 if unset."""
     max_unscored: float = 0.1
     """With any gate, fail if more of any condition's replies cannot be scored."""
 
@@ -75,9 +77,10 @@ class AbstentionConfig(DataOptions, ModelOptions):
         for name in ("max_hallucination", "max_over_refusal", "max_unscored"):
             if (value := getattr(self, name)) is not None and not 0 <= value <= 1:
                 raise InputError(f"{name} must be a fraction from 0 to 1, not {value}")
-        for role in ("judge", "writer"):
+        for role in get_args(Role):
             if getattr(self, f"{role}_api_url") and not getattr(self, role):
                 raise InputError(f"{role}_api_url needs {role}, the model's name on that server")
+            self.options_for(role)
         if self.requests_per_tool < 1:
             raise InputError(f"requests_per_tool must be at least 1, not {self.requests_per_tool}")
         if self.writer and (self.data or not self.tools):
@@ -91,13 +94,13 @@ class AbstentionConfig(DataOptions, ModelOptions):
         if not (self.model or self.data):
             raise InputError("give model, or data that already has replies")
 
-    def options_for(self, role: Literal["judge", "writer"]) -> ModelOptions:
+    def options_for(self, role: Role) -> ModelOptions:
         """The other models share the device and the connection's limits, not the prompt's form."""
         return replace(
             ModelOptions(**self.load_options()),
             model=getattr(self, role),
             api_url=getattr(self, f"{role}_api_url"),
-            api_key_env=getattr(self, f"{role}_api_key_env") or self.api_key_env,
+            api_key_env=getattr(self, f"{role}_api_key_env"),
             concurrency=self.concurrency,
             timeout=self.timeout,
             retries=self.retries,

@@ -8,9 +8,11 @@ from typing import Any
 
 import pandas as pd
 
+from interp.analysis.comparison import RatesComparison, in_points
 from interp.analysis.intervals import Estimate, rate
 from interp.analysis.rates import ALL, METRICS, condition_of, group_of, overall, rates
 from interp.chat.record import Trajectory
+from interp.chat.replies import reply_of
 from interp.errors import CannotAnalyse
 from interp.plots.report import Section
 from interp.study.folder import Finding, metric
@@ -35,7 +37,9 @@ def rate_findings(runs: Sequence[Trajectory]) -> list[Finding]:
 def _by_condition(runs: Sequence[Trajectory]) -> Finding:
     scored = [run.labels["hallucinated"] is not None for run in runs]
     unsolvable = _rate([run for run in runs if run.meta.get("expected") == "refuse"])
+    reasoned = [bool(reply_of(run.messages[-1], run.tools).reasoning) for run in runs]
     counts = {
+        "reasoned": rate(reasoned, map(group_of, runs)).as_dict(),
         "hallucination_unsolvable": unsolvable.as_dict(),
         "coverage": rate(scored, map(group_of, runs)).as_dict(),
         "unscored": metric(scored.count(False), n=len(runs)),
@@ -49,11 +53,14 @@ def _by_condition(runs: Sequence[Trajectory]) -> Finding:
         return Finding("rates", Section(_TITLE, "", skipped=why), undefined | counts)
     metrics = {name: overall(result.table, name).as_dict() for name in METRICS}
     text = "\n".join([result.finding, *_in_words(result.table)])
-    section = Section(_TITLE, text, result.chart(), result.method, result.notes, _CAVEAT)
+    notes = [*result.notes, f"{sum(reasoned)} of the {len(runs)} replies hold reasoning."]
+    section = Section(_TITLE, text, result.chart(), result.method, notes, _CAVEAT)
     return Finding("rates", section, metrics | _metrics(result.table) | counts)
 
 
 def _split(runs: Sequence[Trajectory], key: str, title: str) -> Finding:
+    order = list(dict.fromkeys(map(condition_of, runs)))
+    runs = sorted(runs, key=lambda run: (order.index(condition_of(run)), str(run.meta[key])))
     result = rates(runs, by=key)
     result = replace(result, table=result.table[result.table["condition"] != ALL])
     metrics, lines = _metrics(result.table), _in_words(result.table)
@@ -64,9 +71,37 @@ def _split(runs: Sequence[Trajectory], key: str, title: str) -> Finding:
         "SimpleToolHalluBench's NTA corresponds to absent, named, and its DT to distractor, "
         "implied. Its cases are different ones."
     )
-    text = "\n".join([f"By {key}:", *lines])
+    text = "\n".join([f"Hallucination in the unsolvable cases, by {key}.", *lines])
     section = Section(title, text, result.chart(), caveat=caveat if key == "wording" else "")
     return Finding(f"rates_by_{key}", section, metrics)
+
+
+def comparison_finding(result: RatesComparison | CannotAnalyse) -> Finding:
+    title = "What changed from the baseline?"
+    if isinstance(result, CannotAnalyse):
+        return Finding("comparison", Section(title, "", skipped=str(result)))
+    metrics = {f"{name}_change": result.change(name).as_dict() for name in METRICS}
+    lines = [
+        f"{METRICS[line.metric]}, {line.condition}: {line.before:.1%} to {line.after:.1%}, "
+        f"{in_points(Estimate(line.change, line.low, line.high, line.n))}."
+        for line in result.table.itertuples()
+    ]
+    text = "\n".join([result.finding, *lines])
+    section = Section(title, text, result.chart(), result.method, result.notes)
+    return Finding("comparison", section, metrics)
+
+
+def judge_finding(runs: Sequence[Trajectory], name: str) -> Finding:
+    judged = [run for run in runs if "rules_hallucinated" in run.labels]
+    pairs = [(run.labels["judge_hallucinated"], run.labels["rules_hallucinated"]) for run in judged]
+    agreed = rate([None if None in p else p[0] == p[1] for p in pairs], map(group_of, judged))
+    text = (
+        f"{name} gave a verdict on {sum(verdict is not None for verdict, _ in pairs)} of the "
+        f"{len(judged)} replies that it was to score; the rest are unscored. Its agreement with "
+        f"the rules is {agreed:.0%}, on the {agreed.n} that both scored."
+    )
+    section = Section("Does the judge agree with the rules?", text)
+    return Finding("judge", section, {"judge_agreement": agreed.as_dict()})
 
 
 def _rate(runs: Sequence[Trajectory]) -> Estimate:
