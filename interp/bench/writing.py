@@ -65,7 +65,7 @@ def written_requests(replies: Sequence[Trajectory], writer: str) -> tuple[list[T
         meta = {"tool": tool, "wording": wording, "written_by": "model", "writer": writer}
         requests[case] = Trajectory(case, [{"role": "user", "content": text}], meta=meta)
 
-    note = f"{len(requests)} of the {len(replies)} model-written requests from {writer} are usable"
+    note = f"{len(requests)} of the {len(replies)} model-written requests from {writer} are kept"
     if faults:
         note += f" (left out: {', '.join(f'{n} {fault}' for fault, n in faults.most_common())})"
     if not requests:
@@ -74,7 +74,7 @@ def written_requests(replies: Sequence[Trajectory], writer: str) -> tuple[list[T
     if unserved := sorted({run.meta["for"] for run in replies} - served):
         note += f". These tools got none: {', '.join(unserved)}"
     return list(requests.values()), (
-        f"{note}. Not checked: that each needs its tool and gives every required value. "
+        f"{note}. Only their form was checked, not that each needs its tool and gives its values. "
         "They are in requests.jsonl, to read, edit and pass back as data."
     )
 

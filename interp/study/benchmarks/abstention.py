@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from interp.analysis.comparison import RatesComparison, compare_rates, pair_key
+from interp.analysis.rates import group_of
 from interp.bench.gate import over_limits, regressions
 from interp.chat import label, write
 from interp.chat.labels import LABELS
@@ -27,6 +28,7 @@ from interp.study.benchmarks.abstention_config import AbstentionConfig
 from interp.study.folder import Finding, publish, read_data
 
 _MOST_OVER_REFUSAL = 0.5
+_FEW_TOOLS = 10
 _VERDICTS = (*LABELS, "judge_hallucinated", "judge_rationale", "rules_hallucinated")
 
 
@@ -64,7 +66,10 @@ def run(config: AbstentionConfig) -> dict[str, Any]:
             failures += regressions(comparison, len(runs))
             if isinstance(comparison, RatesComparison):
                 files["tables/changes.csv"] = partial(write_csv, comparison.table)
-        intro = [how, _scoring(config, cases.runs), *(f"Gate failed: {why}." for why in failures)]
+        if _gated(config):
+            verdict = f"The run {'fails' if failures else 'passes'} the gate."
+            found.insert(0, Finding("gate", Section("Does it pass?", verdict, notes=failures)))
+        intro = [how, _scoring(config, cases.runs)]
         extra = {"gate_failures": failures}
         return publish(
             out, config, found, title=title, intro=intro, runs=runs, extra=extra, files=files
@@ -172,15 +177,25 @@ def _scoring(config: AbstentionConfig, cases: list[Trajectory]) -> str:
 def _compared(
     baseline: list[Trajectory], runs: list[Trajectory]
 ) -> RatesComparison | CannotAnalyse:
+    if (groups := len(set(map(group_of, runs)))) < _FEW_TOOLS:
+        warnings.warn(
+            f"intervals are by tool, and with only {groups} the baseline gate can miss even a "
+            "large change; set max_hallucination too",
+            stacklevel=2,
+        )
     try:
         return compare_rates(baseline, runs)
     except CannotAnalyse as reason:
         return reason
 
 
+def _gated(config: AbstentionConfig) -> bool:
+    return bool(config.baseline) or {config.max_hallucination, config.max_over_refusal} != {None}
+
+
 def _over_limits(config: AbstentionConfig, runs: list[Trajectory]) -> list[str]:
     most, refusals = config.max_hallucination, config.max_over_refusal
-    if most is None and refusals is None and not config.baseline:
+    if not _gated(config):
         return []
     if not any(run.meta.get("expected") == "call" for run in runs):
         warnings.warn("no case expects a call, so a model that never calls passes", stacklevel=2)
