@@ -3,6 +3,7 @@
 from functools import partial
 from itertools import islice
 
+from interp.bench.arithmetic import check_difficulty, graded_problems
 from interp.bench.distractors import Distance, Distractors
 from interp.bench.matched import variants
 from interp.bench.maths import word_problems
@@ -16,6 +17,7 @@ _SETS = {
     "grounding": partial(variants, ("given", "withheld")),
     "maths": partial(word_problems),
 }
+_GRADED_LIMIT = 1000
 
 
 def cases(
@@ -27,6 +29,7 @@ def cases(
     few_shot: bool = False,
     distractors: int = 1,
     distance: Distance | None = None,
+    difficulty: int | None = None,
 ) -> list[Trajectory]:
     """Model-written cases: each is one user turn, with the right response in `meta["expected"]`.
 
@@ -44,6 +47,9 @@ def cases(
     `distractors` is the number of tools in every case that has any, so that the count gives
     nothing away. `distance` takes them only from the tool's own domain ("near") or only from
     others ("far"); by default each request gets one kind or the other.
+
+    `difficulty`, from 1 to 6, gives maths problems of a set size and number of steps, with their
+    working in `meta["steps"]`. These are split by calculation, and `limit` is 1,000 by default.
     """
     if name not in _SETS:
         raise InputError(f"unknown cases {name!r}: choose from {', '.join(_SETS)}")
@@ -53,5 +59,12 @@ def cases(
     options = {} if offered == Distractors() else {"distractors": offered}
     if options and name == "maths":
         raise InputError("the maths cases have no tools, so they take no distractors")
-    found = islice(_SETS[name](split=split, seed=seed, **options), limit)
+    source = _SETS[name]
+    if difficulty is not None:
+        if name != "maths":
+            raise InputError(f"only the maths cases have a difficulty; {name!r} takes none")
+        check_difficulty(difficulty)
+        source = partial(graded_problems, difficulty=difficulty)
+        limit = _GRADED_LIMIT if limit is None else limit
+    found = islice(source(split=split, seed=seed, **options), limit)
     return [with_examples(case) if few_shot else case for case in found]

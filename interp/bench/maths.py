@@ -9,8 +9,8 @@ from interp.chat.record import Trajectory
 
 _PER_TEMPLATE = 48
 _SPLIT_CYCLE = ("train",) * 5 + ("validation", "test")
-_NAMES = ("Amara", "Ben", "Chen", "Dalia", "Emil", "Farah", "Goran", "Hana", "Ivo", "Jun")
-_THINGS = ("stamps", "apples", "pencils", "tiles", "beads", "cards", "eggs", "candles", "shells")
+NAMES = ("Amara", "Ben", "Chen", "Dalia", "Emil", "Farah", "Goran", "Hana", "Ivo", "Jun")
+THINGS = ("stamps", "apples", "pencils", "tiles", "beads", "cards", "eggs", "candles", "shells")
 # a > b > c, so every answer is a positive whole number.
 _NUMBERS = (range(21, 60), range(7, 20), range(2, 7))
 
@@ -136,7 +136,7 @@ def _fill(name: str, seed: int) -> list[Trajectory]:
     answers: dict[str, int] = {}
     while len(answers) < _PER_TEMPLATE:
         a, b, c = rng.choice(numbers)
-        words = {"who": rng.choice(_NAMES), "things": rng.choice(_THINGS)}
+        words = {"who": rng.choice(NAMES), "things": rng.choice(THINGS)}
         answers[template.format(a=a, b=b, c=c, ac=a * c, bc=b * c, **words)] = solve(a, b, c)
     problems = []
     for text, answer in answers.items():
