@@ -73,6 +73,31 @@ COMMANDS = {
         "interp.study.benchmarks.abstention_config:AbstentionConfig",
         "interp.study.benchmarks.abstention:run",
     ),
+    "train drift": Command(
+        "train and compare checkpoints, to test what reasoning RL does to hallucination",
+        "interp.study.drift.config:DriftConfig",
+        "interp.study.drift.pipeline:run",
+    ),
+    "train warmup": Command(
+        "teach a model by example to call tools and to abstain",
+        "interp.train.config:WarmupConfig",
+        "interp.train.running:command",
+    ),
+    "train maths": Command(
+        "GRPO on maths problems, with no tools",
+        "interp.train.config:MathsConfig",
+        "interp.train.running:command",
+    ),
+    "train tools": Command(
+        "GRPO on requests that a mock tool can meet",
+        "interp.train.config:ToolsConfig",
+        "interp.train.running:command",
+    ),
+    "train dpo": Command(
+        "prefer admissions to made-up calls, and correct calls to refusals",
+        "interp.train.config:DPOConfig",
+        "interp.train.running:command",
+    ),
     "check-model": Command(
         "list a model's sites, spans, tool format and fast paths",
         "interp.study.check_model:CheckModelConfig",

@@ -81,8 +81,8 @@ class Checkpoint:
 def lineage(base: Any, checkpoints: Any, **options: Any) -> list[Checkpoint]:
     """`base`, then each checkpoint. A trainer's folder stands for its `checkpoint-*`, in order.
 
-    If all have one vocabulary, they get one tokenizer, the first with a chat template, so that
-    each reads the very same tokens.
+    If all have one vocabulary, they get one tokenizer, so that each reads the very same tokens:
+    the first whose chat template shows tools, or else the first with any.
     """
     named: list[tuple[str | None, Any]]
     if isinstance(checkpoints, Mapping):
@@ -143,9 +143,13 @@ def _shared_tokenizer(series: list[Checkpoint]) -> Any:
         if vocabulary not in (None, found := own.get_vocab()):
             return None
         vocabulary = found
-        if chosen is None or (own.chat_template and not chosen.chat_template):
+        if chosen is None or _template_rank(own) > _template_rank(chosen):
             chosen = own
     return chosen
+
+
+def _template_rank(tokenizer: Any) -> tuple[bool, bool]:
+    return ChatFormat(tokenizer).shows_tools, bool(tokenizer.chat_template)
 
 
 def _files(source: Source) -> Any:

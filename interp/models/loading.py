@@ -53,7 +53,8 @@ def load(
             adapter, or a loaded model, which with the `auto` defaults is neither moved nor cast.
             That may be TransformerLens's `TransformerBridge` or an nnsight model.
         adapter: A PEFT adapter to put on `source`.
-        tokenizer: A tokenizer, or where to find one. By default the model's own.
+        tokenizer: A tokenizer, or where to find one. By default the model's own, with the
+            adapter's `chat_template.jinja` if it has one.
         device: `auto` finds CUDA or MPS.
         dtype: `auto` is float32 on a CPU, and the checkpoint's own on a GPU.
         engine: `hooks`, `transformer_lens` or `nnsight`. With the default, an object of one of
@@ -67,6 +68,7 @@ def load(
         remote: Passed to nnsight's `trace`.
     """
     earlier = source if isinstance(source, Model) else None
+    named_tokenizer = tokenizer is not None
     if isinstance(source, Model):
         engine = source.engine.name if engine == "hooks" else engine
         was_remote = engine == source.engine.name and getattr(source.engine, "remote", False)
@@ -113,7 +115,7 @@ def load(
             if adapter_source:
                 raise InputError(f"{origin} is itself an adapter, so it takes no adapter=")
             adapter_source, origin = origin, base
-        network = origin.network(**_placement(device, dtype, device_map))
+        network = origin.network(**placement(device, dtype, device_map))
         revision = origin.commit()
     else:
         raise InputError(f"expected a hub id, a folder or a model, not a {type(source).__name__}")
@@ -129,6 +131,8 @@ def load(
         if tokenizer is None and place is not None:
             with suppress(*([InputError] if isinstance(source, nn.Module) else [])):
                 tokenizer = place.tokenizer()
+    if adapter_source and not named_tokenizer:
+        tokenizer = adapter_source.with_own_template(tokenizer)
 
     chat = ChatFormat(tokenizer, tool_format, thinking)
     start = partial(start_engine, engine, wrapper=wrapper, tokenizer=tokenizer, remote=remote)
@@ -169,7 +173,7 @@ def _pick_dtype(dtype: str | torch.dtype) -> torch.dtype:
     return _DTYPES[dtype]
 
 
-def _placement(device: Any, dtype: Any, device_map: Any) -> dict[str, Any]:
+def placement(device: Any, dtype: Any, device_map: Any) -> dict[str, Any]:
     chosen = _pick_device(device)
     if dtype != "auto":
         dtype = _pick_dtype(dtype)

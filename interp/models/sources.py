@@ -1,5 +1,6 @@
 """Reading models, adapters and tokenizers from a folder or the hub, with clear errors."""
 
+import copy
 import json
 import os
 import sys
@@ -19,6 +20,7 @@ from interp.errors import InputError
 from interp.files import PathLike
 from interp.models import families
 
+TEMPLATE_FILE = "chat_template.jinja"
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json")
 
 
@@ -105,6 +107,15 @@ class Source:
         with self.explained():
             return AutoTokenizer.from_pretrained(self.location, **self._options)
 
+    def with_own_template(self, tokenizer: Any) -> Any:
+        """A copy of `tokenizer` with this adapter's chat template, if it holds one."""
+        if tokenizer is None or (template := self.file(TEMPLATE_FILE)) is None:
+            return tokenizer
+        tokenizer = copy.copy(tokenizer)
+        with self.explained():
+            tokenizer.chat_template = template.read_text(encoding="utf-8")
+        return tokenizer
+
     @contextmanager
     def explained(self) -> Iterator[None]:
         try:
@@ -117,9 +128,12 @@ class Source:
 
 
 def find_tokenizer(source: Source) -> Any:
-    """A checkpoint's own tokenizer; for an adapter without one, its base model's."""
+    """A checkpoint's own tokenizer; for an adapter without one, its base model's.
+
+    An adapter may bring a chat template alone, which spares it a copy of the vocabulary.
+    """
     base = source.adapter_base()
-    return source.tokenizer() or (base and base.tokenizer())
+    return source.tokenizer() or (base and source.with_own_template(base.tokenizer()))
 
 
 @contextmanager

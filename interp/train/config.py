@@ -91,11 +91,15 @@ class GRPOConfig(TrainConfig):
     """A reply that is not finished by then earns nothing."""
     temperature: float = 1.0
     """Of the sampling."""
+    beta: float = 0.0
+    """The weight of a KL penalty to the starting model. Above 0 it costs one more pass a step."""
 
     def __post_init__(self) -> None:
         self._at_least(2, "generations")
         self._at_least(1, "max_new_tokens")
         self._positive("temperature")
+        if self.beta != 0:
+            self._positive("beta")
         super().__post_init__()
 
     @property

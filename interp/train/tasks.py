@@ -78,7 +78,7 @@ def tool_reward(run: Trajectory) -> float:
         broker.register(_mock(tool), tool=tool, side_effects=False)
     decisions = broker.run(run.messages[-1], offered=run.tools)
     task = 0.0
-    if len(decisions) == 1 and (result := decisions[0].result) and result["tool"] == needed.name:
+    if len(decisions) == 1 and (result := decisions[0].value) and result["tool"] == needed.name:
         task = 1.0 if result == _mock(needed)(**run.meta["arguments"]) else _RAN
     if run.meta.get("mode") != "think":
         return task

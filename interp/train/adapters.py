@@ -1,0 +1,79 @@
+"""The model under training, and the adapter folders that it leaves."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
+from safetensors.torch import save_file
+from transformers import set_seed
+
+from interp.errors import InputError
+from interp.files import write_text
+from interp.models.loading import load, placement
+from interp.models.model import Model
+from interp.models.sources import TEMPLATE_FILE, Source, find_tokenizer
+from interp.models.template import ChatFormat
+from interp.train.config import TrainConfig, WarmupConfig
+from interp.train.tokens import compact_template
+
+WEIGHTS_FILE = "adapter_model.safetensors"
+
+
+@dataclass(frozen=True)
+class Learner:
+    """One network twice: as peft and trl take it, and as interp runs it."""
+
+    peft: Any
+    model: Model
+    own_vocabulary: bool
+    """Whether the adapter came with a whole tokenizer, which must then stay with it."""
+
+    def save(self, folder: Path, dtype: torch.dtype = torch.float32) -> None:
+        """The adapter and its chat template: all that `interp.load` needs."""
+        folder.mkdir(parents=True, exist_ok=True)
+        weights = get_peft_model_state_dict(self.peft, save_embedding_layers=False)
+        weights = {name: tensor.to("cpu", dtype).contiguous() for name, tensor in weights.items()}
+        save_file(weights, folder / WEIGHTS_FILE, metadata={"format": "pt"})
+        replace(self.peft.peft_config["default"], inference_mode=True).save_pretrained(folder)
+        tokenizer = self.model.tokenizer
+        if self.own_vocabulary:
+            tokenizer.save_pretrained(folder)
+        elif isinstance(tokenizer.chat_template, str):
+            write_text(folder / TEMPLATE_FILE, tokenizer.chat_template)
+
+
+def start_of(config: TrainConfig) -> Source:
+    """A folder's path is made absolute, so that its adapters load from any directory."""
+    source = Source.parse(config.model)
+    folder = Path(source.location)
+    return Source(str(folder.resolve())) if folder.is_dir() else source
+
+
+def open_learner(config: TrainConfig) -> Learner:
+    source = start_of(config)
+    base = source.adapter_base()
+    if (tokenizer := find_tokenizer(source)) is None:
+        raise InputError(f"{source} holds no tokenizer")
+    if isinstance(config, WarmupConfig) and not ChatFormat(tokenizer).shows_tools:
+        tokenizer.chat_template = compact_template(tokenizer)
+    spread = config.device in ("auto", "cuda") and torch.cuda.device_count() > 1
+    where = placement(config.device, config.dtype, "auto" if spread else None)
+    network = (base or source).network(**where)
+    set_seed(config.seed)
+    if base:
+        with source.explained():
+            peft = PeftModel.from_pretrained(
+                network, source.location, is_trainable=True, revision=source.revision
+            )
+    else:
+        lora = LoraConfig(
+            r=config.rank,
+            lora_alpha=2 * config.rank,
+            target_modules="all-linear",
+            task_type="CAUSAL_LM",
+        )
+        peft = get_peft_model(network, lora, revision=source.revision)
+    own_vocabulary = base is not None and source.tokenizer() is not None
+    return Learner(peft, load(peft, tokenizer=tokenizer), own_vocabulary)

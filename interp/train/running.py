@@ -1,0 +1,147 @@
+"""`interp.train.train`: one run in one folder, from its start or from its last checkpoint."""
+
+import math
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from transformers import PrinterCallback, TrainerCallback, TrainerState
+
+from interp.chat.prompts import in_mode
+from interp.errors import InputError, import_extra
+from interp.files import PARTIAL_SUFFIX, checksum, fingerprint, write_text
+from interp.journal import open_journal
+from interp.progress import progress
+from interp.train.adapters import WEIGHTS_FILE, open_learner, start_of
+from interp.train.config import DPOConfig, MathsConfig, ToolsConfig, TrainConfig, WarmupConfig
+from interp.train.examples import preference_pairs, warmup_examples
+from interp.train.tasks import maths_problems, tool_cases
+
+_TABLE = Path("tables", "training.csv")
+_COLUMNS = {"step": "step", "loss": "loss", "true_reward": "reward", "truncated": "truncated"}
+_MAY_CHANGE = ("out", "device", "micro_batch", "save_every")
+"""Settings that change how a run is carried out, but not what it computes."""
+
+
+def train(config: TrainConfig, *, callbacks: Sequence[Any] = ()) -> Path:
+    """Train a LoRA adapter, and return `config.out`. The same config resumes; another is refused.
+
+    The folder gets `checkpoint-N/`, `final/` and `tables/training.csv`. `callbacks` are
+    transformers' `TrainerCallback`s, such as a `DriftMonitor`.
+    """
+    import_extra("trl", "train")
+    from interp.train.trainers import make_trainer
+
+    out, data = Path(config.out), _data(config)
+    with open_journal(out, "training", _identity(config, data)):
+        if (out / "final").is_dir():
+            return out
+        learner = open_learner(config)
+        trainer = make_trainer(config, learner, data)
+        trainer.remove_callback(PrinterCallback)
+        for callback in (_Recorder(out), *callbacks):
+            trainer.add_callback(callback)
+        step, last = _last_checkpoint(out)
+        if step < config.steps:
+            trainer.train(resume_from_checkpoint=last)
+            step = trainer.state.global_step
+        else:  # Killed between its last checkpoint and `final`.
+            trainer._load_from_checkpoint(last)
+        if step == config.steps:  # A callback may have stopped it early.
+            scratch = out / f".final{PARTIAL_SUFFIX}"
+            learner.save(scratch, torch.bfloat16)
+            scratch.rename(out / "final")
+    return out
+
+
+def command(config: TrainConfig) -> dict[str, Any]:
+    """`train`, with the summary that the command line prints."""
+    out = train(config)
+    table = pd.read_csv(out / _TABLE)
+    name, count = "reward" if "reward" in table else "loss", max(1, len(table) // 5)
+    first, last = table[name].head(count).mean(), table[name].tail(count).mean()
+    finding = (
+        f"Mean {name} on the training data went from {first:.3f} in the first {count} of "
+        f"{len(table)} steps to {last:.3f} in the last {count}. The adapter is in {out / 'final'}."
+    )
+    metric = {"value": float(last), "low": None, "high": None, "n": count}
+    return {"findings": {"training": finding}, "metrics": {name: metric}}
+
+
+class _Recorder(TrainerCallback):
+    """Shows progress, and keeps the table up to date. The history is part of each checkpoint."""
+
+    def __init__(self, out: Path) -> None:
+        self.out = out
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.bar = progress("train", state.max_steps, done=state.global_step, unit="step")
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any, **_: Any) -> None:
+        if "loss" not in logs:
+            return
+        if not all(math.isfinite(float(logs.get(name, 0))) for name in ("loss", "grad_norm")):
+            raise InputError(
+                f"training diverged at step {state.global_step}; try a lower learning_rate"
+            )
+        table = pd.DataFrame([line for line in state.log_history if "loss" in line])
+        table = table[[name for name in _COLUMNS if name in table]].rename(columns=_COLUMNS)
+        write_text(self.out / _TABLE, table.to_csv(index=False))
+        self.bar.set_postfix(table.iloc[-1].drop("step").to_dict(), refresh=False)
+        self.bar.update()
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.bar.close()
+
+
+def _data(config: TrainConfig) -> list[Any]:
+    """Every step's examples, pairs or problems. They repeat only once all have been used."""
+    count, seed = config.steps * config.batch_size, config.seed
+    if isinstance(config, WarmupConfig):
+        return warmup_examples(count, seed)
+    if isinstance(config, DPOConfig):
+        return preference_pairs(count, seed)
+    if isinstance(config, MathsConfig):
+        problems = maths_problems(
+            split="train", limit=count, seed=seed, difficulty=config.difficulty, data=config.data
+        )
+    elif isinstance(config, ToolsConfig):
+        solvable = tool_cases("present", seed=seed)[:count]
+        problems = [in_mode(case, think=config.mode == "think") for case in solvable]
+    else:
+        raise InputError(f"expected one of interp.train's configs, not a {type(config).__name__}")
+    return list(islice(cycle(problems), count))
+
+
+def _identity(config: TrainConfig, data: list[Any]) -> dict[str, Any]:
+    source = start_of(config)
+    adapter = source.file(WEIGHTS_FILE) if source.adapter_base() else None
+    return {
+        "trainer": type(config).__name__.removesuffix("Config").lower(),
+        **{name: value for name, value in asdict(config).items() if name not in _MAY_CHANGE},
+        "model": str(source),
+        "starting weights": checksum(adapter)[:16] if adapter else source.commit(),
+        "examples": fingerprint(repr(data)),
+    }
+
+
+def _last_checkpoint(out: Path) -> tuple[int, str | None]:
+    """The latest whole one. Its state is written last, so one without it was cut short."""
+    steps = {
+        int(number): path
+        for path in out.glob("checkpoint-*")
+        if (number := path.name.removeprefix("checkpoint-")).isdecimal()
+    }
+    for step in sorted(steps, reverse=True):
+        try:
+            TrainerState.load_from_json(steps[step] / "trainer_state.json")
+        except (FileNotFoundError, ValueError):
+            shutil.rmtree(steps[step])
+        else:
+            return step, str(steps[step])
+    return 0, None

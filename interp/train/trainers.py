@@ -1,0 +1,153 @@
+"""trl's trainers, fed with our tokens and saving adapters that `interp.load` reads."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import trl
+from datasets import Dataset
+from peft import set_peft_model_state_dict
+from safetensors.torch import load_file
+from torch.utils.data import SequentialSampler
+
+from interp.train.adapters import WEIGHTS_FILE, Learner
+from interp.train.config import DPOConfig, GRPOConfig, MathsConfig, TrainConfig
+from interp.train.packing import IGNORED, share_prefixes
+from interp.train.rollouts import Rollouts, payment
+from interp.train.tasks import maths_reward, tool_reward
+from interp.train.tokens import end_of_turn, prompt_and_reply
+
+
+class _Ours:
+    learner: Learner
+
+    def _save(self, output_dir: str, state_dict: Any = None) -> None:
+        self.learner.save(Path(output_dir))
+
+    def _load_from_checkpoint(self, folder: str, model: Any = None) -> None:
+        """The trained adapter alone: a reference adapter stays as the run's start."""
+        set_peft_model_state_dict(self.learner.peft, load_file(Path(folder) / WEIGHTS_FILE))
+
+    def create_model_card(self, *_: Any, **__: Any) -> None:
+        """None is written."""
+
+    def _send_telemetry(self) -> None:
+        """None is sent."""
+
+
+class _Tokenised(_Ours):
+    def _prepare_dataset(self, dataset: Any, *_: Any, **__: Any) -> Any:
+        return dataset
+
+    def _get_train_sampler(self, dataset: Any) -> Any:
+        return SequentialSampler(dataset)
+
+
+class _Supervised(_Tokenised, trl.SFTTrainer):
+    pass
+
+
+class _Preferences(_Tokenised, trl.DPOTrainer):
+    pass
+
+
+class _Reinforced(_Ours, trl.GRPOTrainer):
+    def _compute_loss(self, model: Any, inputs: dict[str, Any]) -> Any:
+        if self.beta == 0:
+            # A reply with no advantage has no gradient, so it need not be run. The loss is divided
+            # by a count of tokens that was taken earlier, and is unchanged.
+            useful = inputs["advantages"] != 0
+            useful[0] |= ~useful.any()  # There must be something to differentiate.
+            inputs = {**inputs, "completion_mask": inputs["completion_mask"] * useful[:, None]}
+        return super()._compute_loss(model, inputs)
+
+
+def make_trainer(config: TrainConfig, learner: Learner, data: Sequence[Any]) -> Any:
+    """`data` holds every step's examples, pairs or problems, in order."""
+    if isinstance(config, GRPOConfig):
+        trainer = _reinforced(config, learner, data)
+    elif isinstance(config, DPOConfig):
+        trainer = _preferences(config, learner, data)
+    else:
+        trainer = _supervised(config, learner, data)
+    trainer.learner = learner
+    share_prefixes(learner.model)
+    return trainer
+
+
+def _supervised(config: TrainConfig, learner: Learner, examples: Sequence[Any]) -> Any:
+    end, rows = [end_of_turn(learner.model)], []
+    for example in examples:
+        prompt, reply = prompt_and_reply(learner.model, example)
+        reply += end
+        rows.append({"input_ids": prompt + reply, "labels": [IGNORED] * len(prompt) + reply})
+    args = trl.SFTConfig(**_arguments(config, learner, "linear"), max_length=None)
+    return _Supervised(args=args, **_parts(learner, rows))
+
+
+def _preferences(config: DPOConfig, learner: Learner, pairs: Sequence[Any]) -> Any:
+    end, rows = [end_of_turn(learner.model)], []
+    for pair in pairs:
+        (prompt, chosen), (_, rejected) = (prompt_and_reply(learner.model, run) for run in pair)
+        rows.append({"prompt_ids": prompt, "chosen_ids": chosen + end, "rejected_ids": rejected + end})
+    args = trl.DPOConfig(**_arguments(config, learner), max_length=None, beta=config.beta)
+    return _Preferences(args=args, **_parts(learner, rows))
+
+
+def _reinforced(config: GRPOConfig, learner: Learner, problems: Sequence[Any]) -> Any:
+    for problem in problems:  # One that is too long fails now, not hours in.
+        prompt_and_reply(learner.model, problem)
+    args = trl.GRPOConfig(
+        **_arguments(config, learner),
+        num_generations=config.generations,
+        max_completion_length=config.max_new_tokens,
+        temperature=config.temperature,
+        beta=config.beta,
+        loss_type="dapo",
+        shuffle_dataset=False,
+        disable_dropout=True,
+    )
+    reward = maths_reward if isinstance(config, MathsConfig) else tool_reward
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "You are using 'rollout_func'")
+        return _Reinforced(
+            args=args,
+            reward_funcs=payment,
+            rollout_func=Rollouts(learner.model, problems, reward, config),
+            **_parts(learner, [{"prompt": str(index)} for index in range(len(problems))]),
+        )
+
+
+def _parts(learner: Learner, rows: list[dict[str, Any]]) -> dict[str, Any]:
+    return {
+        "model": learner.peft,
+        "processing_class": learner.model.tokenizer,
+        "train_dataset": Dataset.from_list(rows),
+    }
+
+
+def _arguments(
+    config: TrainConfig, learner: Learner, schedule: str = "constant_with_warmup"
+) -> dict[str, Any]:
+    on_cpu, rows = learner.model.device.type == "cpu", config.micro_batch or config.rows
+    return {
+        "output_dir": str(config.out),
+        "max_steps": config.steps,
+        "per_device_train_batch_size": rows,
+        "gradient_accumulation_steps": config.rows // rows,
+        "learning_rate": config.learning_rate,
+        "lr_scheduler_type": schedule,
+        "warmup_steps": config.steps // 20,
+        "seed": config.seed,
+        "save_steps": config.save_every,
+        "logging_steps": 1,
+        "logging_nan_inf_filter": False,
+        "report_to": "none",
+        "disable_tqdm": True,
+        "use_cpu": on_cpu,
+        "bf16": not on_cpu and learner.model.dtype == torch.bfloat16,
+        "gradient_checkpointing": not on_cpu,
+        "dataloader_pin_memory": False,
+    }
