@@ -42,7 +42,17 @@ _EXPORTS = {
     "bench": ["cases"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
-_SUBPACKAGES = ("activations", "analysis", "bench", "chat", "guard", "models", "plots", "study", "train")
+_SUBPACKAGES = (
+    "activations",
+    "analysis",
+    "bench",
+    "chat",
+    "guard",
+    "models",
+    "plots",
+    "study",
+    "train",
+)
 
 __all__ = sorted(_MODULES)
 

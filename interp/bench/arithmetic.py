@@ -86,7 +86,11 @@ def _calculation(rng: random.Random, largest: int, count: int) -> list[Step]:
 def _story(rng: random.Random, steps: Sequence[Step]) -> tuple[str, str]:
     name = rng.choice(list(_scenes()))
     scene, words = _scenes()[name], {"who": rng.choice(NAMES), "things": rng.choice(THINGS)}
-    parts = [("start", steps[0]["left"]), *((s["operation"], s["right"]) for s in steps), ("ask", 0)]
+    parts = [
+        ("start", steps[0]["left"]),
+        *((s["operation"], s["right"]) for s in steps),
+        ("ask", 0),
+    ]
     return name, " ".join(rng.choice(scene[part]).format(n=n, **words) for part, n in parts)
 
 

@@ -108,7 +108,10 @@ def _with(case: Trajectory, reply: Message) -> Trajectory:
 
 def _call(name: str, arguments: dict[str, Any]) -> Message:
     function = {"name": name, "arguments": arguments}
-    return {"content": "", "tool_calls": [{"id": "call_0", "type": "function", "function": function}]}
+    return {
+        "content": "",
+        "tool_calls": [{"id": "call_0", "type": "function", "function": function}],
+    }
 
 
 def _needed_call(case: Trajectory) -> Message:

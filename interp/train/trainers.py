@@ -91,7 +91,9 @@ def _preferences(config: DPOConfig, learner: Learner, pairs: Sequence[Any]) -> A
     end, rows = [end_of_turn(learner.model)], []
     for pair in pairs:
         (prompt, chosen), (_, rejected) = (prompt_and_reply(learner.model, run) for run in pair)
-        rows.append({"prompt_ids": prompt, "chosen_ids": chosen + end, "rejected_ids": rejected + end})
+        rows.append(
+            {"prompt_ids": prompt, "chosen_ids": chosen + end, "rejected_ids": rejected + end}
+        )
     args = trl.DPOConfig(**_arguments(config, learner), max_length=None, beta=config.beta)
     return _Preferences(args=args, **_parts(learner, rows))
 
@@ -148,6 +150,6 @@ def _arguments(
         "disable_tqdm": True,
         "use_cpu": on_cpu,
         "bf16": not on_cpu and learner.model.dtype == torch.bfloat16,
-        "gradient_checkpointing": not on_cpu,
+        "activation_checkpointing": not on_cpu,
         "dataloader_pin_memory": False,
     }
