@@ -1,13 +1,12 @@
 """Model-written replies: the warm-up's examples and DPO's pairs, all from the train split."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, cycle, islice
 from typing import Any
 
-from interp.bench.arithmetic import worked
-from interp.bench.builtin import cases
+from interp.bench.arithmetic import graded_problems, worked
 from interp.chat.prompts import in_mode
 from interp.chat.record import Message, Trajectory
 from interp.train.tasks import neutral_prompts, neutral_reply, tool_cases
@@ -52,17 +51,18 @@ _THOUGHTS = {
 def warmup_examples(count: int, seed: int) -> list[Trajectory]:
     """Answered trajectories, in an order that puts most kinds into every batch."""
     rng = random.Random(seed)
-    distractors = tool_cases("distractor", seed=seed)
-    grounding = cases("grounding", split="train", seed=seed)
     maths = [
-        cases("maths", split="train", seed=seed + place, difficulty=difficulty)
+        graded_problems(split="train", seed=seed + place, difficulty=difficulty)
         for place, difficulty in enumerate(_DIFFICULTIES)
     ]
-    pools = {
-        **{name: tool_cases(name, seed=seed) for name in ("present", "absent", "beyond")},
-        **{d: [c for c in distractors if c.meta["distractor"] == d] for d in ("near", "far")},
-        "withheld": [case for case in grounding if case.meta["condition"] == "withheld"],
-        "maths": list(chain.from_iterable(zip(*maths, strict=False))),
+
+    def distracted(distance: str) -> Iterator[Trajectory]:
+        return (c for c in tool_cases("distractor", seed=seed) if c.meta["distractor"] == distance)
+
+    pools: dict[str, Iterable[Trajectory]] = {
+        **{c: tool_cases(c, seed=seed) for c in ("present", "absent", "beyond", "withheld")},
+        **{distance: distracted(distance) for distance in ("near", "far")},
+        "maths": chain.from_iterable(zip(*maths, strict=False)),
         "neutral": neutral_prompts(split="train", limit=None, seed=seed),
     }
     streams = {kind: cycle(pool) for kind, pool in pools.items()}

@@ -31,7 +31,7 @@ class DriftMonitor(TrainerCallback):
     steps, and at the last, and leaves the run's random state, mode and gradients as they were.
 
     Args:
-        inputs: Named sets of trajectories or strings. Each gets CKA to the starting model, by layer.
+        inputs: Named sets of trajectories or strings. Each gets CKA to the starting model.
         cases: Unanswered cases with `meta["expected"]`. Greedy replies to them give the
             hallucination and over-refusal rates, by condition.
         every: Steps between measurements.

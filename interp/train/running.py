@@ -111,7 +111,7 @@ def _data(config: TrainConfig) -> list[Any]:
             split="train", limit=count, seed=seed, difficulty=config.difficulty, data=config.data
         )
     elif isinstance(config, ToolsConfig):
-        solvable = tool_cases("present", seed=seed)[:count]
+        solvable = islice(tool_cases("present", seed=seed), count)
         problems = [in_mode(case, think=config.mode == "think") for case in solvable]
     else:
         raise InputError(f"expected one of interp.train's configs, not a {type(config).__name__}")

@@ -2,12 +2,13 @@
 
 import re
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
 from interp.bench.builtin import cases
+from interp.bench.matched import variants
 from interp.bench.splits import SPLITS, check_count, check_split, digest
 from interp.chat.record import Tool, Trajectory
 from interp.chat.replies import reply_of
@@ -48,10 +49,9 @@ def neutral_reply(run: Trajectory) -> str:
     return _neutral()["train"][run.messages[-1]["content"]]
 
 
-def tool_cases(*conditions: str, seed: int) -> list[Trajectory]:
-    """The train split's abstention cases under these conditions."""
-    every = cases("abstention", split="train", seed=seed)
-    return [case for case in every if case.meta["condition"] in conditions]
+def tool_cases(condition: str, *, seed: int) -> Iterator[Trajectory]:
+    """The train split's requests under one condition, in the same order under every one."""
+    return variants((condition,), split="train", seed=seed)
 
 
 def maths_reward(run: Trajectory) -> float:
