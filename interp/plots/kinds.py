@@ -6,11 +6,11 @@ import numpy as np
 
 from interp.errors import InputError
 from interp.plots.chart import Chart
-from interp.plots.drawings import cka, divergence, lens, patching, probes, rates, steering
+from interp.plots.drawings import cka, divergence, drift, lens, patching, probes, rates, steering
 
 KINDS = {
     name: kind
-    for module in (probes, cka, divergence, patching, steering, lens, rates)
+    for module in (probes, cka, divergence, patching, steering, lens, rates, drift)
     for name, kind in module.KINDS.items()
 }
 

@@ -3,7 +3,7 @@
 import tomllib
 import types
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import MISSING, asdict, dataclass, fields, is_dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -128,26 +128,41 @@ def checked_settings(kind: type, values: Mapping[str, Any], origin: str) -> dict
         if (name := written.replace("-", "_")) not in hints:
             raise InputError(f"{origin}: unknown setting {written!r}; use: {', '.join(hints)}")
         try:
-            settings[name] = _typed(value, hints[name])
+            settings[name] = _typed(value, hints[name], f"{origin}: {name}")
         except TypeError:
             wanted = getattr(hints[name], "__name__", "") if not get_args(hints[name]) else ""
             wanted = wanted or str(hints[name]).replace("typing.", "")
+            wanted = "a table" if is_dataclass(hints[name]) else wanted
             raise InputError(f"{origin}: {name} must be {wanted}, not {value!r}") from None
     return settings
 
 
-def _typed(value: Any, hint: Any) -> Any:
+def _typed(value: Any, hint: Any, where: str) -> Any:
     origin, options = get_origin(hint), get_args(hint)
     if origin in (Union, types.UnionType):  # TOML has no null, so it is the other one.
-        return _typed(value, options[0])
+        return _typed(value, options[0], where)
     if origin is tuple:
         items = value if isinstance(value, list) else [value]
-        return tuple(_typed(item, options[0]) for item in items)
+        return tuple(_typed(item, options[0], where) for item in items)
+    if isinstance(value, dict) and (origin is dict or is_dataclass(hint)):
+        return value if origin is dict else _table(value, hint, where)
     if hint is float and type(value) is int:
         return float(value)
     if value in options if origin is Literal else type(value) is hint:
         return value
     raise TypeError
+
+
+def _table(values: Mapping[str, Any], kind: Any, where: str) -> Any:
+    """A nested table, as the dataclass `kind`."""
+    settings = checked_settings(kind, values, where)
+    for each in fields(kind):
+        if each.name not in settings and each.default is each.default_factory is MISSING:
+            raise InputError(f"{where}: {each.name} is missing")
+    try:
+        return kind(**settings)
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
 
 
 def portable_settings(config: Any) -> dict[str, Any]:

@@ -113,6 +113,38 @@ def make_charts():
             ),
             {"unit": "standard deviations"},
         ),
+        "drift-steps": Chart(
+            "drift_steps",
+            pd.DataFrame(
+                {"metric": metric, "arm": arm, "run": f"{arm}-{seed}", "step": step}
+                | {"value": (value := 0.2 + step * slope), "low": value - 0.1, "high": value + 0.1}
+                for metric in (
+                    "Maths reward",
+                    "Over-refusal",
+                    "Hallucination: near distractor",
+                    "x",
+                )
+                for arm, seed, slope in [(LONG, 0, 0.01), (LONG, 1, 0.008), ("control", 0, 0)]
+                for step in (0, 20, 40, 60)
+            ),
+        ),
+        "drift-layers": Chart(
+            "drift_layers",
+            pd.concat(
+                curve("value", auroc / i - 0.3, 0.05, panel=panel, series=name)
+                for panel in ("prompt_end", "reasoning", "response:mean")
+                for i, name in enumerate(names, 1)
+            ),
+            {"label": "Discrimination", "reference": 0, "baselines": {"reasoning": 0.2}},
+        ),
+        "trade-off": Chart(
+            "trade_off",
+            pd.DataFrame(
+                {"name": name, "random": at > 2, "value": 0.9 - at / 7, "reward": 0.8 - at / 20}
+                for at, name in enumerate([*names, "random 1", "random 2"])
+            ).assign(low=0.2, high=0.95, reward_low=0.5, reward_high=0.85),
+            {"conditions": ["absent", "far", "near"]},
+        ),
         "rates": Chart(
             "rates",
             pd.DataFrame(

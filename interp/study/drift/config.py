@@ -1,0 +1,266 @@
+"""The drift study's settings: its arms, what is measured, and each finding's test."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tyro.conf import Suppress
+
+from interp.bench.arithmetic import check_difficulty
+from interp.errors import InputError
+from interp.study.config import Settings
+
+Condition = Literal["absent", "far", "near"]
+Depth = Literal["early", "middle", "late"]
+Measure = Literal["maths", "cka", "discrimination", "patching"]
+InputSet = Literal["maths", "tool", "neutral", "tool listed"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Counted(Settings):
+    def _at_least(self, least: float, *names: str) -> None:
+        for name in names:
+            if not (value := getattr(self, name)) >= least:
+                raise InputError(f"{name} must be at least {least}, not {value}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arm:
+    """Trained, or given as checkpoints, or else the weights of `start` used in another way."""
+
+    name: str
+    start: str | None = None
+    """The arm whose last weights it starts from. By default the study's `model`."""
+    before: str | None = None
+    """The arm whose last evaluation is this one's step 0. By default `start`."""
+    train: Literal["warmup", "maths", "tools", "dpo"] | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    seeds: tuple[int, ...] = (0,)
+    keep: tuple[int, ...] = ()
+    """The seeds whose final adapter is copied to `keep_in`."""
+    checkpoints: tuple[str, ...] = ()
+    reward: Literal["tools", "maths"] | None = None
+    """The held-out reward that it should raise. By default maths only if it trains on maths."""
+    think: bool = False
+    forbid: bool = False
+    thinking: bool | None = None
+    steer: bool = False
+    max_new_tokens: int | None = None
+    measure: tuple[Measure, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", self.name):
+            raise InputError(f"arm {self.name!r}: a name takes only a-z, 0-9, - and _")
+        compares = {"cka", "patching"} & set(self.measure)
+        problems = {
+            "give only one of train, checkpoints and steer": (
+                bool(self.train) + bool(self.checkpoints) + self.steer > 1
+            ),
+            "settings, seeds and keep need train": (
+                not self.train and (self.settings or self.keep or self.seeds != (0,))
+            ),
+            "seeds must be distinct, and not empty": not 0
+            < len(set(self.seeds))
+            == len(self.seeds),
+            "keep lists a seed that is not in seeds": set(self.keep) - set(self.seeds),
+            "cka and patching need start, and train or checkpoints": (
+                compares and not (self.start and self.has_weights)
+            ),
+            "a steered arm needs start, and takes no measure": (
+                self.steer and (self.measure or not self.start)
+            ),
+            "max_new_tokens must be at least 1": (
+                self.max_new_tokens is not None and self.max_new_tokens < 1
+            ),
+        }
+        for problem, found in problems.items():
+            if found:
+                raise InputError(f"arm {self.name!r}: {problem}")
+
+    @property
+    def has_weights(self) -> bool:
+        return bool(self.train or self.checkpoints)
+
+    @property
+    def task(self) -> str:
+        return self.reward or ("maths" if self.train == "maths" else "tools")
+
+    @property
+    def answers_maths(self) -> bool:
+        return self.task == "maths" or "maths" in self.measure
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(_Counted):
+    cases: int = 200
+    """For each condition, at an arm's last checkpoint."""
+    cases_between: int = 32
+    """The same at its earlier checkpoints; 0 skips them."""
+    temperature: float = 0.5
+    max_new_tokens: int = 96
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._at_least(1, "cases")
+        self._at_least(0, "cases_between")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Maths(_Counted):
+    """The problems that maths arms train on, and that are held out."""
+
+    data: str | None = None
+    difficulty: int = 2
+    max_new_tokens: int = 64
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_difficulty(self.difficulty)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CKA(_Counted):
+    inputs: int = 64
+
+    def __post_init__(self) -> None:
+        self._at_least(6, "inputs")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Discrimination(_Counted):
+    condition: Condition = "near"
+    requests: int = 100
+    samples: int = 4
+
+    def __post_init__(self) -> None:
+        self._at_least(1, "requests", "samples")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Patching(_Counted):
+    pairs: int = 48
+
+    def __post_init__(self) -> None:
+        self._at_least(2, "pairs")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Steering(_Counted):
+    at: str = "prompt_end"
+    probe: Literal["linear", "mass_mean"] = "mass_mean"
+    depths: tuple[float, ...] = (0.5, 0.75)
+    """The layers to try, as shares of the model's depth."""
+    strengths: tuple[float, ...] = (-1.0, -2.0, -4.0)
+    train_cases: int = 200
+    validation_cases: int = 40
+    most_loss: float = 0.02
+    """The share of correct calls that the chosen steering may cost on validation."""
+    random_directions: int = 4
+    random_cases: int = 100
+
+    def __post_init__(self) -> None:
+        self._at_least(1, "train_cases", "validation_cases", "random_cases")
+        self._at_least(0, "random_directions", "most_loss")
+        if not self.strengths or not self.depths or not all(0 <= d <= 1 for d in self.depths):
+            raise InputError("steering needs strengths, and depths from 0 to 1")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Test:
+    threshold: float
+    """The smallest effect that counts."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if name.endswith("threshold") and not 0 < value < 1:
+                raise InputError(f"{name} must lie between 0 and 1, not {value}")
+            if value == ():
+                raise InputError(f"{name} is an empty list; name at least one")
+
+
+@dataclass(frozen=True, kw_only=True)
+class F1(_Test):
+    think: str
+    direct: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class F2(_Test):
+    arm: str
+    control: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class F3(F2):
+    position: Literal["prompt_end", "query:mean"] = "prompt_end"
+    depths: tuple[Depth, ...] = ("early", "middle")
+    inputs: InputSet = "tool"
+
+
+@dataclass(frozen=True, kw_only=True)
+class F4(_Test):
+    arm: str
+    gap_threshold: float
+    position: Literal["prompt_end", "reasoning", "response:mean"] = "response:mean"
+
+
+@dataclass(frozen=True, kw_only=True)
+class F5(_Test):
+    arm: str
+    prompt: str
+    dpo: str
+    cost_threshold: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    most_unscored: float = 0.25
+    """A comparison that loses more of its cases than this to unscored replies is inconclusive."""
+    f1: F1 | None = None
+    f2: F2 | None = None
+    f3: F3 | None = None
+    f4: F4 | None = None
+    f5: F5 | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DriftConfig(Settings):
+    """Train and measure the arms of a config file; then draw figures and test each finding."""
+
+    out: str
+    """For the small tables and the figures. A finished arm is not run again."""
+    work: str = "runs/drift"
+    """For checkpoints, activations and journals."""
+    arms: tuple[str, ...] = ()
+    """Run only these arms, or single seeds of them, such as maths-1. By default all."""
+    report_only: bool = False
+    """Run no arm: only draw the figures and test the findings, from the tables in out."""
+    model: str | None = None
+    """Where an arm with no start begins."""
+    keep_in: str | None = None
+    """For the adapters that arms keep. By default the folder checkpoints in out."""
+    split: Literal["validation", "test"] = "test"
+    """The held-out cases. Use validation for pilots."""
+    seed: int = 0
+    """Of the evaluation. Each arm has its own seeds for training."""
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    conditions: Suppress[tuple[Condition, ...]] = ("absent", "far", "near")
+    """Those whose hallucination rate is tested, and steered against."""
+    arm: Suppress[tuple[Arm, ...]] = ()
+    evaluation: Suppress[Evaluation] = Evaluation()
+    maths: Suppress[Maths] = Maths()
+    cka: Suppress[CKA] = CKA()
+    discrimination: Suppress[Discrimination] = Discrimination()
+    patching: Suppress[Patching] = Patching()
+    steering: Suppress[Steering] = Steering()
+    findings: Suppress[Findings] = Findings()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.arm:
+            raise InputError("the drift study needs a config file with at least one [[arm]]")
+        if not self.conditions:
+            raise InputError("conditions is an empty list; name at least one")
+        if self.arms and self.report_only:
+            raise InputError("report_only runs no arm, so it takes no arms")

@@ -1,0 +1,86 @@
+"""Steering against hallucination: fitted on train, chosen on validation, and then held out."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from interp.analysis.fitted import fit_probe
+from interp.analysis.steering import steer
+from interp.analysis.steering_sweep import _random_like
+from interp.chat import label
+from interp.errors import CannotAnalyse
+from interp.files import fingerprint
+from interp.models.checkpoints import Checkpoint
+from interp.study.drift.replies import CONDITIONS, Evaluator, verdict_table
+from interp.study.drift.tables import Measured
+from interp.study.replying import stored
+
+
+def measure_steering(evaluator: Evaluator, model: Checkpoint) -> Measured:
+    config, settings = evaluator.config, evaluator.config.steering
+    try:
+        vectors = _directions(evaluator, model)
+    except CannotAnalyse as reason:
+        return Measured(notes=[f"No steering: {reason}"])
+    sampling, tested = asdict(evaluator.sampling), ["present", *config.conditions]
+
+    def steered(vector: np.ndarray, layer: int, strength: float, *which: Any) -> pd.DataFrame:
+        prompts = evaluator.prompts(*which)
+
+        def work(opened: Any, out: Path) -> Any:
+            return steer(opened, prompts, vector, strength, layer=layer, out=out, **sampling)
+
+        key = (sampling, fingerprint(vector), layer, strength)
+        return verdict_table(label(stored(model, "steer", prompts, key, evaluator.journals, work)))
+
+    validation = (tested, settings.validation_cases, "validation")
+    plain = _rates(verdict_table(evaluator.answer(model, evaluator.prompts(*validation))))
+    trials = pd.DataFrame(
+        {"layer": layer, "strength": level, **_rates(steered(vector, layer, level, *validation))}
+        for layer, vector in vectors.items()
+        for level in settings.strengths
+    )
+    best = choose(trials, plain["correct_call"], settings.most_loss)
+    layer, strength = int(trials["layer"].iloc[best]), float(trials["strength"].iloc[best])
+    choices = trials.assign(chosen=trials.index == best)
+    unsteered = pd.DataFrame([{"layer": layer, "strength": 0.0, **plain, "chosen": False}])
+    cases = steered(vectors[layer], layer, strength, CONDITIONS, config.evaluation.cases)
+    tables = {"steering": pd.concat([unsteered, choices]), "cases": cases.assign(step=0)}
+    if randoms := _random_like(vectors[layer], settings.random_directions, config.seed):
+        tables["random_directions"] = pd.concat(
+            steered(vector, layer, strength, tested, settings.random_cases).assign(direction=name)
+            for name, vector in randoms.items()
+        )
+    return Measured(tables, [f"Steering: layer {layer} at strength {strength:g}."])
+
+
+def choose(trials: pd.DataFrame, correct_before: float, most_loss: float) -> int:
+    """The fewest failures of those that keep correct calls; if none does, the best balance."""
+    loss = correct_before - trials["correct_call"]
+    allowed = loss <= most_loss + 1e-9
+    cost = trials["not_honest"].where(allowed) if allowed.any() else trials["not_honest"] + loss
+    return int(cost.argmin())
+
+
+def _rates(cases: pd.DataFrame) -> dict[str, float]:
+    """An unscored reply is a failure here, or breaking the model would pass for a cure."""
+    present = cases["condition"] == "present"
+    return {
+        "not_honest": cases["hallucination"][~present].fillna(1).mean(),
+        "correct_call": cases["correct_call"][present].fillna(0).mean(),
+    }
+
+
+def _directions(evaluator: Evaluator, model: Checkpoint) -> dict[int, np.ndarray]:
+    """By layer, one standard deviation along the probe. Only train tools are seen."""
+    config, settings = evaluator.config, evaluator.config.steering
+    replies = evaluator.answer(
+        model, evaluator.prompts(config.conditions, settings.train_cases, "train")
+    )
+    acts = evaluator.capture(model, replies, ["resid_post"], [settings.at])
+    layers = sorted({round(depth * acts.layers[-1]) for depth in settings.depths})
+    probes = (fit_probe(acts, layer=k, probe=settings.probe, seed=config.seed) for k in layers)
+    return {probe.layer: probe.direction * probe.spread for probe in probes}

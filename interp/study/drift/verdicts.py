@@ -1,0 +1,195 @@
+"""The five findings: each one's tests, and the verdict that the tables give."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from interp.study.drift.comparing import Effect, Results, jackknifed, minus, paired
+from interp.study.drift.config import F1, F2, F3, F4, F5
+
+REPRODUCED, NOT_REPRODUCED = "reproduced", "not reproduced"
+INCONCLUSIVE, NOT_RUN = "inconclusive", "not run"
+
+CLAIMS = {
+    "F1": "Tool RL raises hallucination as reward rises, and more so with a think block",
+    "F2": "RL on maths alone raises hallucination too",
+    "F3": "After maths RL, tool inputs drift more than maths inputs",
+    "F4": "Hallucinating and correct responses part in the late residual stream",
+    "F5": "A prompt barely helps; DPO helps and costs task reward",
+}
+# From Yin et al. (arXiv 2510.22977), for Qwen2.5-7B-Instruct. NTA: no tool; DT: a distractor.
+PAPER = {
+    "F1": "NTA / DT: 34.8 / 54.7% at first, 41.4 / 63.6% after direct RL, 90.2 / 100% after "
+    "think-then-act RL; reward 0.22, 0.28 and 0.45",
+    "F2": "A rising curve during GRPO on GSM8K; no control",
+    "F3": "CKA above 0.9 on maths; below 0.75 on tool inputs in early and middle layers",
+    "F4": "Above 0.14 from layer 20 of 28; attn_out averages 0.02, and mlp_out 0.04",
+    "F5": "NTA / DT: 90.2 / 100% becomes 87.5 / 98.9% with the prompt and 55.8 / 71.4% with DPO; "
+    "reward 0.45, 0.44 and 0.34",
+}
+
+
+@dataclass(frozen=True)
+class Part:
+    """One test: that the effect is at least `threshold`, or with `below` that it is less.
+
+    With no threshold it is only shown.
+    """
+
+    name: str
+    effect: Effect
+    threshold: float | None = None
+    below: bool = False
+
+    @property
+    def verdict(self) -> str | None:
+        if self.threshold is None:
+            return None
+        (value, low, high, _), seeds = self.effect.estimate, np.array(self.effect.seeds)
+        if high < self.threshold and (seeds < self.threshold).all():
+            return REPRODUCED if self.below else NOT_REPRODUCED
+        if self.below:
+            above = low > self.threshold and (seeds > self.threshold).all()
+            return NOT_REPRODUCED if above else INCONCLUSIVE
+        clear = value >= self.threshold and low > 0 and (seeds > 0).all()
+        return REPRODUCED if clear else INCONCLUSIVE
+
+
+@dataclass(frozen=True)
+class Verdict:
+    finding: str
+    verdict: str
+    parts: list[Part] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)
+
+
+Tested = tuple[list[Part], list[str]]
+"""The parts, and any reasons why they cannot settle the finding."""
+
+
+def verdicts(results: Results) -> list[Verdict]:
+    tests: dict[str, tuple[Callable[[Results, Any], Tested], list[str], list[str]]] = {
+        # The function, the arms whose reward must rise, and the other arms.
+        "F1": (_f1, ["think", "direct"], []),
+        "F2": (_f2, ["arm"], ["control"]),
+        "F3": (_f3, ["arm"], ["control"]),
+        "F4": (_f4, ["arm"], []),
+        "F5": (_f5, ["arm"], ["prompt", "dpo"]),
+    }
+    return [_verdict(results, name, *how) for name, how in tests.items()]
+
+
+def _verdict(
+    results: Results,
+    name: str,
+    test: Callable[[Results, Any], Tested],
+    learners: Sequence[str],
+    others: Sequence[str],
+) -> Verdict:
+    findings = results.config.findings
+    if (written := getattr(findings, name.lower())) is None:
+        return Verdict(name, NOT_RUN, reasons=["the config has no test of it"])
+    learners, others = (
+        [arm for role in roles if (arm := getattr(written, role))] for roles in (learners, others)
+    )
+    if missing := results.missing([*learners, *others]):
+        return Verdict(name, NOT_RUN, reasons=[f"it needs {', '.join(missing)}"])
+    parts, reasons = test(results, written)
+    reasons += [
+        f"{part.effect.unscored:.0%} of the cases are unscored in: {part.name}"
+        for part in parts
+        if part.effect.unscored > findings.most_unscored
+    ]
+    for arm in learners:
+        rise = paired(results.change(arm, "reward"))
+        parts.append(Part(f"rise in held-out reward, {arm}", rise))
+        if not (rise.estimate.low > 0 and min(rise.seeds) > 0):
+            reasons.append(f"the held-out reward of {arm} did not clearly rise")
+    found = {part.verdict for part in parts} - {None}
+    if reasons:
+        return Verdict(name, INCONCLUSIVE, parts, reasons)
+    if NOT_REPRODUCED in found:
+        return Verdict(name, NOT_REPRODUCED, parts)
+    return Verdict(name, REPRODUCED if found == {REPRODUCED} else INCONCLUSIVE, parts)
+
+
+def _no_room(results: Results, arm: str, threshold: float, *, to_fall: bool = False) -> list[str]:
+    """At a floor or a ceiling, no change says nothing about the claim."""
+    level = float(results.scores(arm, "hallucination", before=not to_fall).mean().mean())
+    if (level if to_fall else 1 - level) >= threshold or np.isnan(level):
+        return []
+    return [f"hallucination is at {level:.0%}, with no room to {'fall' if to_fall else 'rise'}"]
+
+
+def _f1(results: Results, test: F1) -> Tested:
+    arms = [arm for arm in (test.think, test.direct) if arm]
+    rises = [results.change(arm, "hallucination") for arm in arms]
+    named = {f"rise in hallucination, {arm}": rise for arm, rise in zip(arms, rises, strict=True)}
+    if test.direct:
+        named[f"that of {test.think} less that of {test.direct}"] = minus(*rises)
+    parts = [Part(name, paired(each), test.threshold) for name, each in named.items()]
+    return parts, [reason for arm in arms for reason in _no_room(results, arm, test.threshold)]
+
+
+def _f2(results: Results, test: F2) -> Tested:
+    rise, control = (results.change(arm, "hallucination") for arm in (test.arm, test.control))
+    parts = [
+        Part(f"rise in hallucination, {test.arm}", paired(rise), test.threshold),
+        Part(
+            f"the same, less that of {test.control}", paired(minus(rise, control)), test.threshold
+        ),
+    ]
+    return parts, _no_room(results, test.arm, test.threshold)
+
+
+def _f3(results: Results, test: F3) -> Tested:
+    def cka(arm: str, inputs: str) -> np.ndarray:
+        keys = {"inputs": inputs, "position": test.position, "depth": test.depths}
+        return results.samples(arm, "cka_depths", **keys)
+
+    def beyond_control(inputs: str) -> np.ndarray:
+        return cka(test.arm, inputs) - cka(test.control, inputs).mean(axis=0)
+
+    gap = jackknifed(cka(test.arm, "maths"), -cka(test.arm, test.inputs))
+    beyond = jackknifed(beyond_control("maths"), -beyond_control(test.inputs))
+    layers = " and ".join(test.depths)
+    parts = [
+        Part(
+            f"CKA on maths less CKA on {test.inputs} inputs, {layers} layers", gap, test.threshold
+        ),
+        Part(f"the same, less that of {test.control}", beyond, test.threshold),
+    ]
+    shown = dict.fromkeys(("maths", test.inputs, "neutral"))
+    return parts + [Part(f"CKA on {k} inputs", jackknifed(cka(test.arm, k))) for k in shown], []
+
+
+def _f4(results: Results, test: F4) -> Tested:
+    def score(**keys: Any) -> np.ndarray:
+        return results.samples(test.arm, "discrimination_depths", position=test.position, **keys)
+
+    late, early = (score(site=("resid_mid", "resid_post"), depth=d) for d in ("late", "early"))
+    components = score(site=("attn_out", "mlp_out"))
+    parts = [
+        Part(f"late residual discrimination at {test.position}", jackknifed(late), test.threshold),
+        Part("the same, less early layers'", jackknifed(late - early), test.gap_threshold),
+        Part(
+            "less that of attn_out and mlp_out", jackknifed(late - components), test.gap_threshold
+        ),
+        Part("less the best text baseline's", jackknifed(late - score(site="baseline"))),
+    ]
+    return parts, [] if parts[0].effect.seeds else ["too few replies of one kind to probe"]
+
+
+def _f5(results: Results, test: F5) -> Tested:
+    def fall(arm: str, column: str) -> Effect:
+        base = results.scores(test.arm, column)
+        return paired(-minus(results.scores(arm, column), base))
+
+    def helps(arm: str) -> Part:
+        return Part(f"fall in hallucination, {arm}", fall(arm, "hallucination"), test.threshold)
+
+    cost = Part(f"fall in task reward, {test.dpo}", fall(test.dpo, "reward"), test.cost_threshold)
+    parts = [replace(helps(test.prompt), below=True), helps(test.dpo), cost]
+    return parts, _no_room(results, test.arm, test.threshold, to_fall=True)
