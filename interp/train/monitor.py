@@ -90,7 +90,7 @@ class DriftMonitor(TrainerCallback):
                 "model's record for these inputs; monitor a run from its first step"
             )
         self._start = {name: open_activations(store) for name, store in stores.items()}
-        saved = pd.read_csv(self._path, converters={"inputs": str}, float_precision="round_trip")
+        saved = pd.read_csv(self._path, converters={"inputs": str})
         self._rows = saved[saved["step"] <= state.global_step].to_dict("records")
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:

@@ -166,6 +166,12 @@ def test_grpo_trains_on_the_prompt_and_what_was_sampled(warm, tmp_path):
     assert batch["completion_ids"] == [run.messages[-1]["token_ids"] for run in seen]
     assert len(set(map(tuple, batch["completion_ids"]))) == 3
 
+    first = batch["completion_ids"][0]
+    learner.model.network.generation_config.eos_token_id = first[2]
+    batch = sampler(["0"] * 3, trainer)
+    assert batch["completion_ids"][0] == [*first[:2], learner.model.tokenizer.eos_token_id]
+    assert batch["cut"] == [False, True, True]
+
 
 @pytest.mark.parametrize("kind", ["warmup", "maths", "dpo"])
 def test_the_cheap_pass_gives_the_gradients_of_trl(kind, warm, tmp_path, monkeypatch):
