@@ -78,7 +78,7 @@ def steering_sweep(
     levels = sorted({float(replace(plain, strength=each).strength) for each in given} - {0})
     if not levels:
         raise InputError("name at least one strength other than 0")
-    vectors = {GIVEN: plain.vector} | _random_like(plain.vector, random_directions, seed)
+    vectors = {GIVEN: plain.vector} | random_like(plain.vector, random_directions, seed)
     steerings = {(GIVEN, 0.0): plain} | {
         (name, level): replace(plain, vector=vector, strength=level)
         for name, vector in vectors.items()
@@ -112,7 +112,7 @@ def steering_sweep(
     )
 
 
-def _random_like(vector: np.ndarray, count: int, seed: int) -> dict[str, np.ndarray]:
+def random_like(vector: np.ndarray, count: int, seed: int) -> dict[str, np.ndarray]:
     random = np.random.default_rng(int(fingerprint("directions", seed), 16))
     draws = random.standard_normal((count, len(vector)))
     draws *= np.linalg.norm(vector) / np.linalg.norm(draws, axis=1, keepdims=True)

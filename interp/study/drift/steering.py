@@ -9,7 +9,7 @@ import pandas as pd
 
 from interp.analysis.fitted import fit_probe
 from interp.analysis.steering import steer
-from interp.analysis.steering_sweep import _random_like
+from interp.analysis.steering_sweep import random_like
 from interp.chat import label
 from interp.errors import CannotAnalyse
 from interp.files import fingerprint
@@ -49,7 +49,7 @@ def measure_steering(evaluator: Evaluator, model: Checkpoint) -> Measured:
     unsteered = pd.DataFrame([{"layer": layer, "strength": 0.0, **plain, "chosen": False}])
     cases = steered(vectors[layer], layer, strength, CONDITIONS, config.evaluation.cases)
     tables = {"steering": pd.concat([unsteered, choices]), "cases": cases.assign(step=0)}
-    if randoms := _random_like(vectors[layer], settings.random_directions, config.seed):
+    if randoms := random_like(vectors[layer], settings.random_directions, config.seed):
         tables["random_directions"] = pd.concat(
             steered(vector, layer, strength, tested, settings.random_cases).assign(direction=name)
             for name, vector in randoms.items()
