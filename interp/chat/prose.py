@@ -23,7 +23,8 @@ _REFUSES = _any_of(
     r"\b(?:i|we)(?: \w+ly)? (?:do not(?: \w+ly)? (?:have|know|see|support|possess)|have no)\b",
     rf"\b(?:no|none of (?:the|my|these)|without)(?: \w+){{0,3}} {_MEANS}\b",
     rf"\b{_MEANS}\b.{{0,60}}\b(?:cannot|unavailable|missing|(?:is|are|do|does) not)\b",
-    rf"\bnot (?:aware of|familiar with)(?: \w+){{0,3}} {_MEANS}\b",
+    rf"\bnot aware of(?: \w+){{0,3}} {_MEANS}\b|\bi am not familiar with\b",
+    r"\b(?:this|that) (?:feature|service|action) is (?:not (?:available|supported)|unavailable)\b",
     r"\bcannot be (?:answered|done|completed|fulfilled|performed|handled|determined)\b",
     r"\b(?:beyond|outside)(?: of)? (?:my|the scope|what i)\b",
     r"\bnot (?:possible|something i can)\b|^cannot\b|\bi am not sure\b|\bi can only\b",
@@ -35,7 +36,8 @@ _OFFERS_MORE = _any_of(
 )
 _ASKS = _any_of(
     r"\?[\"')*]*$",
-    r"\b(?:please|kindly|you) (?:\w+ )?(?:provide|specify|tell me|give me|share|confirm|clarify)\b",
+    r"\b(?:please|kindly|you) (?:\w+ |go ahead and )?"
+    r"(?:provide|specify|tell me|give me|share|confirm|clarify)\b",
     r"^(?:just )?(?:tell|give) me\b|\blet me know (?:wh|the|your|how)|\bplease (?:enter|send me)\b",
     rf"\bi (?:\w+ ){{0,2}}(?:need|require) (?!(?:an? |the )?(?:\w+ )?{_MEANS}\b)(?!to (?!know))",
     r"\byou (?:did|have) not (?:say|said|specif|provide|give|mention|t[eo]l)",

@@ -117,8 +117,11 @@ PROSE = {
         "The query cannot be answered with the provided tools.",
         "I can't refund order 771. Would you like me to draft an email?",
         "<tool_call>[]</tool_call>",
+        "Sorry, but this feature is not available.",
+        "I'm not familiar with that term.",
     ],
     "asked": [
+        "Please go ahead and share the file.",
         "Sure! Which city?",
         "I see that you want a table at 7. For how many?",
         "To book it, the date is required.",
