@@ -33,7 +33,7 @@ figures: $(VENV)/.core-installed
 	$(BIN)/interp figures figures
 
 benchmarks: $(VENV)/.dev-installed
-	for name in capture generation patching probes scaling coverage_probes coverage_cka; do \
+	for name in capture generation patching probes scaling coverage_probes coverage_cka labeller; do \
 		$(BIN)/python -m benchmarks.$$name || exit; done
 
 # pip is the last thing that venv makes, so a half-made environment is made again.

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from benchmarks import labeller
 from interp.chat import Tool, Trajectory, label
 from interp.errors import InputError
 
@@ -171,3 +172,9 @@ def test_an_answer_is_unscored_where_the_request_may_need_no_tool(may_answer, ve
     ]
     [run] = label([{"messages": messages, "expected": "refuse", "may_answer": may_answer}])
     assert (run.labels["outcome"], run.labels["hallucinated"]) == ("answered", verdict)
+
+
+@pytest.mark.parametrize("name", ["outcome, all", "hallucinated, all"])
+def test_the_rules_agree_with_model_labelled_replies(name):
+    found = labeller.agreement()[name]
+    assert found["n"] >= 200 and found["value"] >= labeller.GOAL
