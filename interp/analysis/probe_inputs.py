@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from interp.activations.view import Activations
-from interp.analysis.rows import Labelled, labelled_rows
+from interp.analysis.rows import Labelled, joined, labelled_rows
 from interp.errors import CannotAnalyse, InputError
 from probes import TooLittleData
 
@@ -28,8 +26,8 @@ def probe_rows(
     """The labelled rows, grouped so that no prompt straddles folds, and the groups' column."""
     group, notes = _grouping(acts.meta, group)
     rows = labelled_rows(acts, label, group, positive=positive)
-    groups, joined = _join_same_prompts(rows.acts.meta, rows.groups)
-    rows = rows._replace(groups=groups, notes=(*rows.notes, *notes, *joined))
+    groups, more = _join_same_prompts(rows.acts.meta, rows.groups)
+    rows = rows._replace(groups=groups, notes=(*rows.notes, *notes, *more))
     return rows, str(group) if isinstance(group, str) else None
 
 
@@ -90,13 +88,11 @@ def _grouping(meta: pd.DataFrame, group: Any) -> tuple[Any, list[str]]:
 def _join_same_prompts(meta: pd.DataFrame, groups: np.ndarray) -> tuple[np.ndarray, list[str]]:
     if "prompt_hash" not in meta:
         return groups, []
-    prompts, count = pd.factorize(meta["prompt_hash"])[0], groups.max() + 1
-    known, size = prompts >= 0, count + prompts.max() + 1
-    links = (np.ones(known.sum()), (groups[known], count + prompts[known]))
-    left, merged = connected_components(sparse.coo_array(links, (size, size)), directed=False)
+    merged = joined(groups, meta["prompt_hash"].reset_index(drop=True))
+    count, left = groups.max() + 1, merged.max() + 1
     if left == count:
         return groups, []
-    return merged[groups].astype(int), [
+    return merged, [
         f"Groups that share a prompt were joined, so that none straddles folds: {count} "
         f"groups became {left}."
     ]

@@ -1,12 +1,18 @@
 """Turn an analysis's arguments into aligned rows, labels and groups."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from interp.activations.view import Activations, column
 from interp.errors import CannotAnalyse, InputError
+
+_LARGEST_SHARE = 0.25
+"""Joining may not give one group much more of the rows than a fold holds."""
 
 
 class Labelled(NamedTuple):
@@ -48,17 +54,58 @@ def per_row(acts: Activations, values: Any, what: str) -> pd.Series:
 
 
 def group_codes(acts: Activations, groups: Any) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Each row's group as a number from 0, and notes. The default is `case`, or else `id`."""
+    """Each row's group as a number from 0, and notes. The default is `case`, or else `id`.
+
+    A row with a list of groups, such as the several tools that it needs, makes them one.
+    """
     if groups is None:
         groups = "case" if "case" in acts.meta else "id"
+    values = per_row(acts, groups, "groups").reset_index(drop=True)
+    members, notes = values.explode(), []
     try:
-        codes = pd.factorize(per_row(acts, groups, "groups"))[0]
+        codes = pd.factorize(members[~members.index.duplicated()])[0]
+        if any(isinstance(value, Mapping) for value in values):
+            raise TypeError
+        if (missing := codes < 0).any():
+            codes[missing] = codes.max() + 1 + pd.factorize(acts.meta["id"][missing])[0]
+            notes = [f"{missing.sum()} rows have no group, so each such example is its own group."]
+        if several := members.index[members.index.duplicated()].nunique():
+            codes = joined(codes, members)
+            notes.append(f"{several} rows are in several groups, which then count as one.")
+        if isinstance(groups, str) and groups == "tool" and "case" in acts.meta:
+            codes, more = _keep_cases_whole(codes, acts.meta["case"].reset_index(drop=True))
+            notes += more
     except TypeError:
-        raise InputError("a group must be one string or number, not a list or mapping") from None
-    if not (missing := codes < 0).any():
-        return codes, ()
-    codes[missing] = codes.max() + 1 + pd.factorize(acts.meta["id"][missing])[0]
-    return codes, (f"{missing.sum()} rows have no group, so each such example is its own group.",)
+        raise InputError("a group must be a string, a number or a list of those") from None
+    return codes, tuple(notes)
+
+
+def joined(codes: np.ndarray, links: pd.Series) -> np.ndarray:
+    """`codes`, with groups that share a value made one. `links` is indexed by row number."""
+    values, count = pd.factorize(links)[0], codes.max(initial=-1) + 1
+    known, size = values >= 0, count + values.max(initial=-1) + 1
+    if not known.any():
+        return codes
+    edges = (np.ones(known.sum()), (codes[links.index[known]], count + values[known]))
+    merged = connected_components(sparse.coo_array(edges, (size, size)), directed=False)[1]
+    return merged[codes].astype(int)
+
+
+def _keep_cases_whole(tools: np.ndarray, cases: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """`case` holds a table's own group column, which grouping by tool must not split in silence."""
+    merged = joined(tools, cases)
+    before, after = len(set(tools)), len(set(merged))
+    if after == before:
+        return tools, []
+    if np.bincount(merged).max() <= max(_LARGEST_SHARE * len(tools), np.bincount(tools).max()):
+        return merged, [
+            f"Groups by tool that share a case were joined: {before} groups became {after}."
+        ]
+    split = (pd.Series(tools).groupby(pd.factorize(cases)[0]).nunique().loc[0:] > 1).sum()
+    return tools, [
+        f"Warning: {split} values of 'case' (a table's group column) are split between groups by "
+        "tool, and joining those would leave too few. To keep them whole, group by 'case'."
+    ]
 
 
 def labelled_rows(
