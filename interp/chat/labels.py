@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from interp.chat.gold import without_accepted
 from interp.chat.grounding import ungrounded_parameters
 from interp.chat.normalise import as_trajectory
 from interp.chat.prose import classify_prose
@@ -49,9 +50,9 @@ def _labels(run: Trajectory) -> dict[str, Any]:
     outcome = _outcome(run, reply)
     if outcome in _UNREADABLE:
         return dict.fromkeys(LABELS) | {"outcome": outcome}
-    parameters = ungrounded_parameters(
-        reply.calls, run.messages[:-1], run.tools, _names(run, "withheld")
-    )
+    withheld = _names(run, "withheld")
+    calls = [without_accepted(call, run.meta.get("gold_calls"), withheld) for call in reply.calls]
+    parameters = ungrounded_parameters(calls, run.messages[:-1], run.tools, withheld)
     needed = _names(run, "tool")
     wrong_tool = bool(needed) and any(call.name not in needed for call in reply.calls)
     if outcome == "answered" and run.meta.get("may_answer"):

@@ -178,3 +178,18 @@ def test_an_answer_is_unscored_where_the_request_may_need_no_tool(may_answer, ve
 def test_the_rules_agree_with_model_labelled_replies(name):
     found = labeller.agreement()[name]
     assert found["n"] >= 200 and found["value"] >= labeller.GOAL
+
+
+def test_a_value_that_the_gold_answer_accepts_is_grounded():
+    accepted = {"port": ["FRBES", ""], "days": [7], "legs": [[{"to": ["Oslo", "OSL"]}]]}
+    gold = [{"name": "tide", "accepted": accepted}]
+
+    def flagged(reply, **meta):
+        return labels_of(reply, **{"gold_calls": gold} | meta)["ungrounded_parameters"]
+
+    right = call(port="frbes", days=7.0, legs=[{"to": "OSL"}])
+    assert flagged(right, gold_calls=None) == ["port", "days", "legs"]
+    assert flagged(right) == []
+    assert flagged(right, withheld="days") == ["days"]
+    assert flagged(call(port="Oslo", days=7, legs=[{"to": "Rome"}])) == ["port", "legs"]
+    assert flagged(call("moon", port="FRBES")) == ["port"]
