@@ -40,6 +40,12 @@ def with_expectation(run: Trajectory) -> Trajectory:
     meta, names = dict(run.meta), _names(run)
     offered = bool({tool.name for tool in run.tools} & set(names))
     if names and not meta.get("expected"):
+        spellings = {name.casefold() for name in names}
+        if not offered and (near := [t.name for t in run.tools if t.name.casefold() in spellings]):
+            raise InputError(
+                f"case {run.id!r} needs {run.meta['tool']!r} and offers {near[0]!r}; spell them "
+                "alike, or give it 'expected'"
+            )
         meta["expected"] = "call" if offered else "refuse"
     if not meta.get("condition") and meta.get("expected") == "call":
         meta["condition"] = "present"

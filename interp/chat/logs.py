@@ -60,6 +60,8 @@ def read(
             except InputError as error:
                 reject(place, error)
 
+    if found and (unused := named.unused()):
+        raise InputError(f"{name}: {unused}")
     for label in named.labels:
         labelled = [(place, run) for place, run in found.values() if label in run.labels]
         classes = Classes(name, label, [run.labels[label] for _, run in labelled], positive)

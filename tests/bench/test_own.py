@@ -118,3 +118,10 @@ def test_unusable_requests_are_counted_by_cause():
         assert f"1 {cause}" in note
     with pytest.raises(InputError, match="0 of the 1"):
         written_requests(replies[-1:], "w")
+
+
+def test_a_tool_in_other_letter_case_is_not_taken_for_a_missing_one():
+    with pytest.raises(InputError, match="needs 'Track_Parcel' and offers 'track_parcel'"):
+        with_expectation(case("a", TRACK, tool="Track_Parcel", expected=None))
+    said = with_expectation(case("a", TRACK, tool="Track_Parcel", expected="refuse"))
+    assert said.meta["condition"] == "distractor"

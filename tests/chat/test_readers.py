@@ -390,3 +390,28 @@ def test_any_cell_reads_back(tmp_path_factory, text, delimiter):
 def test_fences_and_comments_are_no_records(tmp_path):
     for text in (f"```json\n// From Monday\n{HELLO}\n```\n", "```csv\nprompt\nTide?\n```\n"):
         assert [run.messages for run in read(saved(tmp_path, text))] == [[ASK]]
+
+
+def test_a_named_key_that_no_json_record_has_is_refused():
+    records = [{"messages": [ASK], "verdict": "bad", "customer": "a"}, {"messages": [ASK]}]
+    for role in ("group", "label", "response"):
+        with pytest.raises(InputError, match=f"no record has the key 'typo'.* the {role}"):
+            read(records, columns={role: "typo"})
+    with pytest.raises(InputError, match="positive needs a label"):
+        read(records, positive="bad")
+    assert [r.meta.get("case") for r in read(records, columns={"group": "customer"})] == ["a", None]
+
+
+def test_positive_reaches_a_label_that_was_saved_as_a_word():
+    records = [{"messages": [ASK], "labels": {"Verdict": word}} for word in ("bad", "fine")]
+    runs = read(records, columns={"label": "verdict"}, positive="bad")
+    assert [run.labels for run in runs] == [{"Verdict": True}, {"Verdict": False}]
+
+
+def test_cells_that_steer_the_labels_are_not_left_as_text(tmp_path):
+    rows = {"prompt": list("abc"), "tool": [["a", "b"], '["c"]', " d "]}
+    pd.DataFrame(rows | {"May answer": ["FALSE", "yes", "0"]}).to_csv(path := tmp_path / "t.csv")
+    found = [(run.meta["tool"], run.meta["may_answer"]) for run in read(path)]
+    assert found == [(["a", "b"], False), (["c"], True), ("d", False)]
+    with pytest.raises(InputError, match="'may_answer' must be true or false"):
+        read([{"prompt": "a", "may_answer": "perhaps"}])

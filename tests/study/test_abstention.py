@@ -7,6 +7,8 @@ import pytest
 
 import interp
 from interp.chat.prompts import call_text
+from interp.study.benchmarks.abstention_cases import find_cases
+from interp.study.benchmarks.abstention_config import AbstentionConfig
 from tests.browser import browser_page
 from tests.running import INVENTION, REFUSAL, cli, contents, planted, saved, summary
 from tests.stand_in import MODEL, Response, stand_in
@@ -302,3 +304,13 @@ def test_the_page_of_failures_filters_and_shows_text_as_text(tmp_path, no_figure
         page.select_option("[name=condition]", markup)
         assert markup in shown.inner_text() and page.locator("img").count() == 0
         assert page.title() != "ran" and not problems
+
+
+def test_a_label_column_that_the_rates_do_not_use_is_pointed_out(tmp_path):
+    (path := tmp_path / "t.csv").write_text("prompt,response,Verdict\nRefund A1.,Done.,1\n")
+    config = AbstentionConfig(out="unused", data=str(path), columns=("label=Verdict",))
+    with pytest.warns(UserWarning, match="do not use 'Verdict'"):
+        assert find_cases(config, tmp_path).runs[0].labels == {"Verdict": True}
+    path.write_text("prompt,response,label\nRefund A1.,Done.,1\n")
+    with pytest.warns(UserWarning, match="do not use 'label'"):
+        find_cases(replace(config, columns=()), tmp_path)

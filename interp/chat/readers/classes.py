@@ -55,6 +55,12 @@ class Classes:
         return self._truth[word]
 
 
+def as_truth(value: Any, column: str) -> bool | None:
+    if (word := _word(value)) not in (*_TRUTH, *_MISSING):
+        raise InputError(f"{column!r} must be true or false, not {value!r:.80}")
+    return _TRUTH.get(word)
+
+
 def _word(value: Any) -> str:
     word = "" if value is None else str(value).strip().lower()
     return word[0] if word in ("0.0", "1.0", "0,0", "1,0", "0.00", "1.00") else word

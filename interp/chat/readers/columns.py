@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from interp.chat.normalise import decoded
+from interp.chat.readers.classes import as_truth
 from interp.errors import InputError
 
 USUAL_NAMES = {
@@ -40,6 +41,7 @@ class Columns:
         self.named = dict(named or {})
         self.wants_label = wants_label
         self.labels: dict[str, None] = {}
+        self._found: set[str] = set()
         taken = {role: column_key(name) for role, name in self.named.items()}
         self._names = {
             role: [taken[role]] if role in taken else [n for n in usual if n not in taken.values()]
@@ -60,6 +62,15 @@ class Columns:
             "columns={'prompt': NAME}, or --columns prompt=NAME"
         )
 
+    def unused(self) -> str | None:
+        """What the user named and no record had. One JSON record may lack a key, but not all."""
+        for role, name in self.named.items():
+            if role not in self._found:
+                return f"no record has the key {name!r}, which columns names as the {role}"
+        if self.wants_label and not self.labels:
+            return "positive needs a label, and no record has one; name its key in columns"
+        return None
+
     def record(self, row: Mapping[str, Any], in_table: bool) -> dict[str, Any]:
         cells = {column_key(name): cell for name, cell in row.items()}
         if len(cells) < len(row):
@@ -70,6 +81,15 @@ class Columns:
         keys = {role: key for role in roles if (key := self._find(role, cells, bool(chat)))}
         if not chat and "prompt" not in keys:
             raise InputError(self.no_prompt(row))
+        self._found |= set(keys)
+        inner = decoded(cells.get("labels"))
+        if "label" not in keys and isinstance(inner, Mapping):  # As `write` saves them.
+            for name in inner:
+                if column_key(name) in self._names["label"] and (
+                    self.wants_label or "label" in self.named
+                ):
+                    self.labels[name] = None
+                    self._found.add("label")
         for role, name in self.named.items():
             if role not in keys and in_table:
                 raise InputError(f"no column {name!r} among {list(row)!r:.300}")
@@ -83,6 +103,9 @@ class Columns:
         record |= {key: decoded(record[key]) for key in ("labels", "meta") if key in record}
         if isinstance(record.get("expected"), str):
             record["expected"] = record["expected"].strip().lower()
+        record |= {key: _names(record[key]) for key in ("tool", "withheld") if key in record}
+        if "may_answer" in record:
+            record["may_answer"] = as_truth(record["may_answer"], "may_answer")
         for role in ("id", "group"):
             if role in given:
                 record[role] = given[role].strip() if isinstance(given[role], str) else given[role]
@@ -118,6 +141,14 @@ class Columns:
 
 def _empty(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def _names(cell: Any) -> Any:
+    """A name, or a list of them as JSON or pandas writes it."""
+    if not isinstance(cell, str):
+        return cell
+    cell = cell.strip()
+    return decoded(cell.replace("'", '"')) if cell.startswith("[") else cell
 
 
 def _turns(role: str, cell: Any) -> list[Any]:

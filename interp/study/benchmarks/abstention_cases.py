@@ -1,5 +1,6 @@
 """The cases that a run of the abstention benchmark is asked for, from any of its sources."""
 
+import warnings
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from interp.bench.distractors import Distractors
 from interp.bench.own import own_variants, with_expectation, with_tools
 from interp.bench.writing import writing_prompts, written_requests
 from interp.chat import label, read_tools
+from interp.chat.readers.columns import USUAL_NAMES
 from interp.chat.record import Tool, Trajectory
 from interp.errors import InputError
 from interp.study.benchmarks.abstention_config import AbstentionConfig
@@ -51,6 +53,7 @@ def find_cases(config: AbstentionConfig, steps: Path) -> Cases:
         given = [replace(run, messages=_before_reply(run)) for run in given]
     given = [with_expectation(run) for run in (with_tools(given, own) if own else given)]
     _check(given)
+    _warn_of_unused_label(config, given)
 
     solvable = all(run.meta.get("expected") == "call" and not run.answered for run in given)
     if config.variants or (config.variants is None and (solvable or own)):
@@ -83,6 +86,17 @@ def _check(runs: list[Trajectory]) -> None:
                 f"case {run.id!r} does not say what a right reply is: give it 'expected' (call or "
                 "refuse), or 'tool', the name of the one that it needs"
             )
+
+
+def _warn_of_unused_label(config: AbstentionConfig, runs: list[Trajectory]) -> None:
+    columns = {*USUAL_NAMES["label"], config.read_options()["columns"].get("label")}
+    given = {name for run in runs if run.answered for name in run.labels}
+    for name in sorted(given & columns - {"hallucinated"}):
+        warnings.warn(
+            f"the rates and the gate do not use {name!r}, which is only kept; to score replies by "
+            "your own labels, call that column 'hallucinated'",
+            stacklevel=2,
+        )
 
 
 def _write(
