@@ -14,8 +14,10 @@ CHECK_PYTHON := import sys; sys.version_info >= (3, 11) or sys.exit( \
 demo: $(VENV)/.core-installed
 	$(BIN)/interp study --out runs/demo
 
+# Tiny models gain nothing from threads, so each core gets a process of its own.
+WORKERS ?= 2
 test: $(VENV)/.dev-installed
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n $(WORKERS) --dist loadfile
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .
