@@ -6,7 +6,7 @@ import pytest
 from markupsafe import escape
 
 import interp
-from interp.study import findings, pipeline
+from interp.study import findings, replying
 from tests.running import INVENTION, cli, contents, planted, saved, summary, unanswered
 
 QUICK = ("--probes", "linear", "--pairs", 2, "--patch-at", "-2:", "--max-new-tokens", 4)
@@ -42,7 +42,7 @@ def work(monkeypatch):
 
     for name in ANALYSES:
         watch(findings, f"{name}_finding", name)
-    watch(pipeline, "generate", "generate")
+    watch(replying, "generate", "generate")
     watch(interp.activations.stored, "capture", "capture")
     return done
 
@@ -131,7 +131,7 @@ def test_an_earlier_checkpoint_that_never_ends_its_turn_gets_no_rates(
         reply = {"role": "assistant", "content": INVENTION, "finish_reason": ending}
         return [replace(run, messages=[*run.messages, reply]) for run in prompts]
 
-    monkeypatch.setattr(pipeline, "generate", scripted)
+    monkeypatch.setattr(replying, "generate", scripted)
     data = saved([unanswered(run) for run in planted(5)], tmp_path / "data.jsonl")
     models = ("--model", tiny_folder, "--after", tiny_folder_after)
     found = summary("study", *models, "--data", data, *QUICK, "--out", tmp_path / "out")
