@@ -65,7 +65,7 @@ def transplant(
                         live = matched.positions.max() >= same
                         edits[name, cell] = matched.edit(take) if live else None
                         if name == SOURCE and "random" in controls:
-                            noise = random_like(take, cell, seed)
+                            noise = _random_like(take, cell, seed)
                             edits["random", cell] = matched.edit(noise) if live else None
                     if name == SOURCE and metric == "kl":
                         references[n] = reading.logprobs
@@ -98,7 +98,7 @@ def _taker(cell: Cell, contrast: Contrast, reading: Reading) -> Change:
     return lambda _, at: reading.at(cell.point, contrast.matches[at])[:, cell.features]
 
 
-def random_like(take: Change, cell: Cell, seed: int) -> Change:
+def _random_like(take: Change, cell: Cell, seed: int) -> Change:
     """Moves each token as far as `take` would, in a random direction."""
 
     def change(values: Tensor, positions: np.ndarray) -> Tensor:

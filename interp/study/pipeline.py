@@ -21,7 +21,7 @@ from interp.models.checkpoints import Checkpoint, lineage
 from interp.study import findings
 from interp.study.config import StudyConfig, with_demo
 from interp.study.folder import Finding, publish, read_data, step
-from interp.study.replying import generated
+from interp.study.replying import generated, needs_examples
 
 _BUILT_IN_CASES = 640
 _EXAMPLES = 8
@@ -36,10 +36,11 @@ def run(config: StudyConfig) -> dict[str, Any]:
         _check_columns(config, label(given, overwrite=False))
     series = lineage(config.model, config.after, **config.load_options())
     last = series[-1]
-    prompts = given or matched_variants(seed=config.seed)[: config.limit or _BUILT_IN_CASES]
+    limit = config.limit or _BUILT_IN_CASES
+    prompts = given or matched_variants(requests=limit, seed=config.seed)[:limit]
     if given is None:
         _check_columns(config, label(prompts))
-    if config.few_shot or (config.few_shot is None and not given and not last.chat.shows_tools):
+    if config.few_shot or (config.few_shot is None and not given and needs_examples(last)):
         prompts = [with_examples(prompt) for prompt in prompts]
 
     with locked(config.out) as out:

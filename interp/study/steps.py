@@ -102,7 +102,8 @@ def cka(config: commands.CKAConfig) -> dict[str, Any]:
             raise InputError(f"two data files are named {name!r}; rename one, as it names its set")
         sets[name] = read_data(file, config.limit, config)
     if not sets:
-        tools = matched_variants(seed=config.seed)[: config.limit or StudyConfig.cka_examples]
+        limit = config.limit or StudyConfig.cka_examples
+        tools = matched_variants(requests=limit, seed=config.seed)[:limit]
         sets = {"tool": tools, "maths": interp.cases("maths", limit=len(tools), seed=config.seed)}
     settings = {"site": config.site, "at": config.at, "layers": config.layers}
     settings |= {"groups": config.group, "estimator": config.estimator, "kernel": config.kernel}
