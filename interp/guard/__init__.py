@@ -9,6 +9,8 @@ from typing import Any
 _EXPORTS = {
     "broker": ["Broker"],
     "decision": ["Decision"],
+    "guards": ["Guards", "Review"],
+    "history": ["exchanges", "proposed_calls"],
     "policy": ["Policy", "RateLimit"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -18,6 +18,8 @@ Status = Literal[
     "rate_limited",
     "broker_error",
     "tool_error",
+    "sent_back",
+    "blocked",
 ]
 _MAX_DETAIL = 300
 

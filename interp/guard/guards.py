@@ -1,0 +1,157 @@
+"""Guards look at a proposed turn before it takes effect, and send it back or block it."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from interp.chat.normalise import as_trajectory
+from interp.chat.record import Message, Trajectory
+from interp.errors import InputError
+from interp.guard.decision import Decision, error_text
+from interp.guard.history import STOPPED, status_of
+from interp.guard.proposals import proposals
+from interp.guard.registered import require_plain
+from interp.guard.running import Check, Finding, Guard, run_checks
+
+_log = logging.getLogger("interp.guard")
+_MESSAGE_KEYS = (
+    *("role", "content", "reasoning", "tool_calls", "tool_call_id", "name"),
+    *("finish_reason", "token_ids", "example", "status"),
+)
+_PROMPT_SETTINGS = ("tools_in", "enable_thinking")
+
+
+@dataclass(frozen=True)
+class Review:
+    """What the guards made of a turn. `objections` and `errors` are by the guard's name.
+
+    `messages` tell the agent: a tool message for each call, or one user message for a final
+    answer. There are none if the turn is allowed.
+    """
+
+    status: Literal["allowed", "sent_back", "blocked"]
+    messages: list[Message] = field(default_factory=list)
+    objections: dict[str, str] = field(default_factory=dict)
+    errors: dict[str, BaseException] = field(default_factory=dict)
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "allowed"
+
+
+class Guards:
+    """Runs `guards` concurrently on a proposed turn, and merges their objections.
+
+    A turn is sent back `retries` times in a row, and then blocked. It is blocked at once if a
+    guard raises or takes over `timeout` seconds. `on_block(run, review)` is told of each block.
+    Nothing is remembered between reviews, so conversations and threads may share one `Guards`.
+    """
+
+    def __init__(
+        self,
+        guards: Iterable[Guard],
+        *,
+        retries: int = 2,
+        timeout: float = 60.0,
+        on_block: Callable[[Trajectory, Review], Any] | None = None,
+    ) -> None:
+        if not isinstance(guards, Iterable):
+            raise InputError(f"expected a list of guards, got {guards!r:.80}")
+        if type(retries) is not int or retries < 0:
+            raise InputError(f"retries must be a whole number from 0, got {retries!r}")
+        if not isinstance(timeout, int | float) or not timeout > 0:
+            raise InputError(f"timeout must be a number of seconds above 0, got {timeout!r}")
+        self._guards: dict[str, Guard] = {}
+        for place, guard in enumerate(guards):
+            _require_function(guard, "a guard")
+            name = getattr(guard, "__name__", type(guard).__name__)
+            self._guards[f"{name}#{place}" if name in self._guards else name] = guard
+        if on_block is not None:
+            _require_function(on_block, "on_block")
+        self._retries, self._timeout, self._on_block = retries, timeout, on_block
+
+    def review(self, run: Trajectory | Mapping[str, Any]) -> Review:
+        """Review the last turn of a trajectory or a `{messages, tools}` record."""
+        return review_all([(self, as_trajectory(run))])[0]
+
+    def _conclude(self, run: Trajectory, findings: dict[str, Finding]) -> Review:
+        objections = {name: f for name, f in findings.items() if isinstance(f, str)}
+        errors = {name: f for name, f in findings.items() if isinstance(f, BaseException)}
+        if not objections and not errors:
+            return Review("allowed")
+        for name, error in errors.items():
+            _log.error("blocked a turn of %r, because guard %s failed: %r", run.id, name, error)
+        reasons = list(dict.fromkeys(objections.values()))
+        if errors:
+            reasons.append("It could not be checked.")
+        status: Literal["sent_back", "blocked"] = "sent_back"
+        if errors or _times_stopped(run.messages[:-1]) >= self._retries:
+            status = "blocked"
+        review = Review(status, _feedback(run, status, reasons), objections, errors)
+        if status == "blocked" and self._on_block:
+            try:
+                self._on_block(run, review)
+            except Exception as error:  # The block stands, whether or not anybody heard.
+                _log.error("on_block failed for %r: %r", run.id, error)
+        return review
+
+
+def review_all(waiting: Sequence[tuple[Guards, Trajectory]]) -> list[Review]:
+    """Review many conversations at once, so that a guard they share can batch its work."""
+    checks = []
+    for guards, run in waiting:
+        if not run.answered:
+            raise InputError(f"{run.id!r} must end in the assistant turn that is to be reviewed")
+        seen = _as_deployed(run)
+        checks += [Check(guard, seen, guards._timeout) for guard in guards._guards.values()]
+    findings = iter(run_checks(checks))
+    return [
+        guards._conclude(run, {name: next(findings) for name in guards._guards})
+        for guards, run in waiting
+    ]
+
+
+def _as_deployed(run: Trajectory) -> Trajectory:
+    """Only what the agent saw or wrote. An id or a message's own fields can give gold away too."""
+    messages = [{key: m[key] for key in _MESSAGE_KEYS if key in m} for m in run.messages]
+    settings = {key: run.meta[key] for key in _PROMPT_SETTINGS if key in run.meta}
+    return Trajectory("", messages, run.tools, meta=settings)
+
+
+def _times_stopped(history: Sequence[Message]) -> int:
+    """How many turns guards have stopped since a tool last ran or the user last spoke."""
+    count, stopped = 0, False
+    for message in reversed(history):
+        status = status_of(message)
+        if message["role"] == "assistant":
+            count, stopped = count + stopped, False
+        elif status in STOPPED:
+            stopped = True
+        elif status in ("ran", "tool_error") or message["role"] == "user":
+            break
+    return count
+
+
+def _feedback(
+    run: Trajectory, status: Literal["sent_back", "blocked"], reasons: list[str]
+) -> list[Message]:
+    calls = proposals(run.messages[-1], run.tools)
+    opening = "No call of this turn was run." if calls else "Your answer was not delivered."
+    closing = ["Do not try it again."] if status == "blocked" else []
+    content = error_text(status, " ".join([opening, *reasons, *closing]))
+    if not calls:  # Many templates take a system message only at the start.
+        return [{"role": "user", "content": content}]
+    contents = [content] + [error_text(status, "Not run, for the same reasons.")] * len(calls)
+    return [
+        Decision(call.name, call.arguments, status, text, call.call_id).message
+        for call, text in zip(calls, contents, strict=False)
+    ]
+
+
+def _require_function(value: Any, what: str) -> None:
+    if isinstance(value, type):
+        raise InputError(f"{what} is the class {value.__name__}; pass {value.__name__}(...)")
+    if not callable(value):
+        raise InputError(f"{what} must be a function, got {value!r:.80}")
+    require_plain(value, what)

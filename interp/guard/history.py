@@ -1,0 +1,78 @@
+"""What a conversation's calls were and what became of each, read from its messages alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from interp.chat.normalise import decoded
+from interp.chat.record import Call, Message, Trajectory
+from interp.guard.decision import Status
+from interp.guard.proposals import Proposal, proposals
+
+STOPPED = ("sent_back", "blocked")
+"""The statuses that guards give."""
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A call in the assistant message at index `turn`, and the tool message that answered it.
+
+    `arguments` stays text where it is not one object. `status` is None if there is no answer.
+    """
+
+    turn: int
+    name: str
+    arguments: dict[str, Any] | str
+    status: str | None
+    result: str | None
+
+
+def exchanges(run: Trajectory) -> list[Exchange]:
+    """Every call, in order. Answers are matched by id, and otherwise by their order."""
+    found = []
+    for turn, message in enumerate(run.messages):
+        if message["role"] != "assistant" or message.get("example"):
+            continue
+        calls = proposals(message, run.tools)
+        for call, answer in zip(calls, _answers(calls, run.messages[turn + 1 :]), strict=True):
+            status, result = (status_of(answer), answer["content"]) if answer else (None, None)
+            found.append(Exchange(turn, call.name, call.arguments, status, result))
+    return found
+
+
+def proposed_calls(run: Trajectory) -> list[Call]:
+    """The readable calls in the last turn: those that a broker would consider running."""
+    found = proposals(run.messages[-1], run.tools)
+    return [Call(c.name, c.arguments) for c in found if c.name and isinstance(c.arguments, dict)]
+
+
+def status_of(message: Message) -> str | None:
+    """A tool message's status, or that of a note about a final answer. None for other messages.
+
+    The agent loop records it under `status`. Elsewhere it is read from the content, which is all
+    that frameworks keep.
+    """
+    known = {"tool": get_args(Status), "user": STOPPED}.get(message["role"], ())
+    if message.get("status") in known:
+        return message["status"]
+    content = decoded(message["content"])
+    is_error = isinstance(content, dict) and content.keys() == {"error", "message"}
+    if is_error and content["error"] in known:
+        return content["error"]
+    return "ran" if message["role"] == "tool" else None
+
+
+def without_feedback(messages: Sequence[Message]) -> list[Message]:
+    """Without what guards and the broker said, which may quote a made-up value back."""
+    return [message for message in messages if status_of(message) in (None, "ran")]
+
+
+def _answers(calls: list[Proposal], later: Sequence[Message]) -> list[Message | None]:
+    answers: list[Message | None] = [None] * len(calls)
+    for message in later:
+        waiting = [index for index, answer in enumerate(answers) if answer is None]
+        if message["role"] != "tool" or not waiting:
+            break
+        named = (i for i in waiting if calls[i].call_id == message.get("tool_call_id"))
+        answers[next(named, waiting[0])] = message
+    return answers
