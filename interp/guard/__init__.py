@@ -8,9 +8,11 @@ from typing import Any
 
 _EXPORTS = {
     "broker": ["Broker"],
+    "checks": ["ArgumentCheck", "BudgetCheck", "RelevanceCheck", "RepeatCheck"],
     "decision": ["Decision"],
     "guards": ["Guards", "Review"],
     "history": ["exchanges", "proposed_calls"],
+    "model_checks": ["JudgeCheck", "ProbeCheck"],
     "policy": ["Policy", "RateLimit"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}

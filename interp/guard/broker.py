@@ -17,7 +17,7 @@ from interp.guard.arguments import Schema, as_json
 from interp.guard.audit import AuditLog, Redact
 from interp.guard.decision import Blocked, Decision, Status, error_text, result_text, shortened
 from interp.guard.policy import Policy, Window, authorise, name_set, require_flag
-from interp.guard.proposals import Offered, Proposal, proposals, read_offered
+from interp.guard.proposals import Offered, Proposal, offered_call, proposals, read_offered
 from interp.guard.registered import Registered, registered
 
 _log = logging.getLogger("interp.guard")
@@ -160,17 +160,11 @@ class Broker:
         return decision
 
     def _check(self, proposal: Proposal, offered: Offered) -> tuple[Registered, Call]:
-        name = proposal.name
-        if not name:
-            raise Blocked("malformed", "A tool call could not be read. Write it again, whole.")
-        if name not in offered:
-            choice = f"The tools are: {', '.join(offered)}." if offered else "There are no tools."
-            raise Blocked("not_offered", f"There is no tool {shortened(repr(name))}. {choice}")
-        if not isinstance(proposal.arguments, dict):
-            raise Blocked("malformed", "The arguments must be one whole JSON object.")
+        call = offered_call(proposal, offered)
+        name = call.name
         if name not in self._registered:
             raise InputError(f"tool {name!r} is offered, but no function is registered for it")
-        entry, arguments = self._registered[name], as_json(proposal.arguments)
+        entry, arguments = self._registered[name], as_json(call.arguments)
         if (shown := offered[name]) and shown.parameters != entry.schema.parameters:
             Schema(shown).check(arguments)
         entry.schema.check(arguments)

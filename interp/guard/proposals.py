@@ -1,15 +1,16 @@
 """The calls that a reply proposes, including those that cannot be read."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from interp.chat.normalise import as_message
 from interp.chat.readers.tool_lists import read_tools
-from interp.chat.record import Tool
+from interp.chat.record import Call, Tool
 from interp.chat.replies import Reply, parse_reply, reply_of
 from interp.chat.syntaxes import read_arguments
 from interp.errors import InputError
+from interp.guard.decision import Blocked, shortened
 
 Offered = dict[str, Tool | None]
 """The definition that the model was shown for each name, or None where only the name is known."""
@@ -46,6 +47,19 @@ def proposals(reply: Any, tools: list[Tool]) -> list[Proposal]:
         return _written(reply_of(message, tools), tools)
     truncated = message.get("finish_reason") == "length"
     return [_structured(entry, truncated) for entry in message["tool_calls"]]
+
+
+def offered_call(proposal: Proposal, offered: Collection[str]) -> Call:
+    """The proposal as a call, if it can be read and its tool is on offer."""
+    name = proposal.name
+    if not name:
+        raise Blocked("malformed", "A tool call could not be read. Write it again, whole.")
+    if name not in offered:
+        choice = f"The tools are: {', '.join(offered)}." if offered else "There are no tools."
+        raise Blocked("not_offered", f"There is no tool {shortened(repr(name))}. {choice}")
+    if not isinstance(proposal.arguments, dict):
+        raise Blocked("malformed", "The arguments must be one whole JSON object.")
+    return Call(name, proposal.arguments)
 
 
 def _written(reply: Reply, tools: list[Tool]) -> list[Proposal]:

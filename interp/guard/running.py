@@ -18,7 +18,8 @@ Guard = Callable[[Trajectory], str | None]
 """Gets the history with the proposed turn last, and returns an objection or None.
 
 A guard with a method `batch(runs)`, which returns a list of those, is given all waiting
-conversations at once. Guards whose attribute `model` is the same local model take turns.
+conversations at once; an exception in that list blocks only its own. Guards whose attribute `model`
+is the same local model take turns.
 """
 Finding = str | BaseException | None
 
@@ -107,7 +108,7 @@ def _findings(guard: Any, runs: list[Trajectory]) -> list[Finding]:
 
 
 def _checked(value: Any) -> Finding:
-    if value is None or (isinstance(value, str) and value.strip()):
+    if isinstance(value, Exception | None) or (isinstance(value, str) and value.strip()):
         return value
     discard(value)
     return TypeError(f"a guard must return an objection or None, not {value!r:.80}")

@@ -1,0 +1,160 @@
+"""Guards that are rules: on a call's arguments, its relevance and its cost."""
+
+import math
+import re
+from collections.abc import Collection, Iterable, Mapping
+
+from interp.chat.grounding import ungrounded_parameters
+from interp.chat.normalise import decoded
+from interp.chat.record import Call, Trajectory
+from interp.errors import InputError
+from interp.guard.arguments import Schema, as_json
+from interp.guard.decision import Blocked
+from interp.guard.history import Exchange, exchanges, proposed_calls, status_of, without_feedback
+from interp.guard.policy import name_set
+from interp.guard.proposals import offered_call, proposals
+
+_EXECUTED = ("ran", "tool_error")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\dA-Z_]*")
+_STEM = 4
+_NO_TOPIC = {"the", "and", "for", "with", "from", "that", "this", "are", "you", "your", "its"}
+
+
+class ArgumentCheck:
+    """Objects to an unknown tool, and to arguments that do not fit the tool's schema.
+
+    With `grounded`, also to values that neither the system, the user nor a tool gave. That check is
+    literal, so where the agent composes some values, give the names of the parameters to check.
+    """
+
+    def __init__(self, *, grounded: bool | Collection[str] = False) -> None:
+        self._grounded = grounded if isinstance(grounded, bool) else name_set(grounded, "grounded")
+
+    def __call__(self, run: Trajectory) -> str | None:
+        tools, objections = {tool.name: tool for tool in run.tools}, []
+        for proposal in proposals(run.messages[-1], run.tools):
+            try:
+                call = offered_call(proposal, tools)
+                Schema(tools[call.name]).check(as_json(call.arguments))
+            except Blocked as block:
+                objections.append(
+                    f"{proposal.name}: {block}" if proposal.name in tools else str(block)
+                )
+                continue
+            if names := self._made_up(call, run):
+                objections.append(
+                    f"{call.name}: nobody gave the value of {', '.join(names)}. "
+                    "Ask the user, or look it up."
+                )
+        return _joined(objections)
+
+    def _made_up(self, call: Call, run: Trajectory) -> list[str]:
+        if not self._grounded:
+            return []
+        names = ungrounded_parameters([call], without_feedback(run.messages[:-1]), run.tools)
+        return [name for name in names if self._grounded is True or name in self._grounded]
+
+
+class RepeatCheck:
+    """Objects to a call that has already succeeded, if nothing can have changed since.
+
+    Something may have once the user speaks, or another call runs whose tool is not `read_only`.
+    `repeatable` tools, such as one that polls or reads a clock, are never objected to.
+    """
+
+    def __init__(
+        self, *, read_only: Collection[str] = (), repeatable: Collection[str] = ()
+    ) -> None:
+        self._read_only = name_set(read_only, "read_only")
+        self._repeatable = name_set(repeatable, "repeatable")
+
+    def __call__(self, run: Trajectory) -> str | None:
+        spoke = [i for i, m in enumerate(run.messages) if m["role"] == "user" and not status_of(m)]
+        since = max(spoke, default=-1)
+        standing: list[Call] = []
+        for past in exchanges(run):
+            if past.turn > since and past.status in _EXECUTED and isinstance(past.arguments, dict):
+                if past.name not in self._read_only:
+                    standing.clear()
+                if _succeeded(past):
+                    standing.append(Call(past.name, past.arguments))
+        objections = []
+        for call in proposed_calls(run):
+            if call in standing and call.name not in self._repeatable:
+                objections.append(
+                    f"This repeats a call of {call.name} with the same arguments, and nothing has "
+                    "changed in between. Make each call once, and use its result."
+                )
+            if call.name not in self._read_only:
+                standing.clear()
+            standing.append(call)
+        return _joined(objections)
+
+
+class BudgetCheck:
+    """Objects to calls that would take the conversation's cost over `limit`.
+
+    A call costs 1, unless `costs` names its tool. A call that ran counts even if it failed.
+    """
+
+    def __init__(self, limit: float, *, costs: Mapping[str, float] = {}) -> None:
+        for name, value in [("the limit", limit), *((f"{k}'s cost", v) for k, v in costs.items())]:
+            if not isinstance(value, int | float) or not value >= 0:
+                raise InputError(f"{name} must be a number from 0, got {value!r:.80}")
+        self._limit, self._costs = limit, dict(costs)
+
+    def __call__(self, run: Trajectory) -> str | None:
+        spent = self._cost(past.name for past in exchanges(run) if past.status in _EXECUTED)
+        asked = self._cost(call.name for call in proposed_calls(run))
+        if not asked or spent + asked <= self._limit or math.isclose(spent + asked, self._limit):
+            return None
+        return (
+            f"This would cost {asked:g}, and {max(self._limit - spent, 0):g} of the budget is "
+            "left. Do less, or answer with what you have."
+        )
+
+    def _cost(self, names: Iterable[str]) -> float:
+        return sum(self._costs.get(name, 1) for name in names)
+
+
+class RelevanceCheck:
+    """Objects to a call that has nothing to do with the conversation, by a cautious rule.
+
+    No word of the tool's name, its description or the arguments' names has come up, and nobody gave
+    any of the call's values. A call without arguments always passes.
+    """
+
+    def __call__(self, run: Trajectory) -> str | None:
+        history = [m for m in without_feedback(run.messages[:-1]) if not m.get("example")]
+        said = _stems(message["content"] for message in history if message["role"] != "assistant")
+        tools, objections = {tool.name: tool for tool in run.tools}, []
+        for call in proposed_calls(run):
+            if not call.arguments or not (tool := tools.get(call.name)):
+                continue
+            if said & _stems([tool.name, tool.description, *call.arguments]):
+                continue
+            if len(ungrounded_parameters([call], history, run.tools)) == len(call.arguments):
+                objections.append(
+                    f"{call.name} does not seem to serve the request. Use a tool that does, or say "
+                    "that there is none."
+                )
+        return _joined(objections)
+
+
+def _succeeded(past: Exchange) -> bool:
+    """Many tools report a failure in their result, and trying again is then fair."""
+    result = decoded(past.result)
+    if isinstance(result, dict):
+        failed = result.get("error") or result.get("status") in ("error", "failed")
+    else:
+        failed = isinstance(result, str) and result.lstrip().lower().startswith("error")
+    return past.status == "ran" and not failed
+
+
+def _stems(texts: Iterable[str]) -> set[str]:
+    words = {word.casefold() for text in texts for word in _WORD.findall(text)}
+    return {word.removesuffix("s")[:_STEM] for word in words - _NO_TOPIC if len(word) > 2}
+
+
+def _joined(objections: list[str]) -> str | None:
+    return " ".join(dict.fromkeys(objections)) or None
