@@ -5,6 +5,7 @@ from itertools import islice
 
 from interp.bench.arithmetic import check_difficulty, graded_problems
 from interp.bench.distractors import Distance, Distractors
+from interp.bench.grounding.prompts import prompts
 from interp.bench.matched import variants
 from interp.bench.maths import word_problems
 from interp.bench.splits import check_count, check_split
@@ -14,7 +15,7 @@ from interp.errors import InputError
 
 _SETS = {
     "abstention": partial(variants, ("present", "absent", "distractor", "beyond")),
-    "grounding": partial(variants, ("given", "withheld")),
+    "grounding": partial(prompts),
     "maths": partial(word_problems),
 }
 _GRADED_LIMIT = 1000
@@ -31,11 +32,12 @@ def cases(
     distance: Distance | None = None,
     difficulty: int | None = None,
 ) -> list[Trajectory]:
-    """Model-written cases: each is one user turn, with the right response in `meta["expected"]`.
+    """Model-written cases: each ends in a user turn, with the right response in `meta["expected"]`.
 
     - "abstention": each request with its tool `present`, `absent`, or swapped for a `distractor`;
       and the tool with a request that is `beyond` it.
-    - "grounding": the same requests with all values `given`, or a required one `withheld`.
+    - "grounding": a goal revealed over one to four turns, with all values `given` or a required one
+      `withheld`, and as many vague phrases in either.
     - "maths": word problems that need no tool, with `meta["answer"]`.
 
     Variants of one request are adjacent and share `meta["request"]`. `split` is "train",

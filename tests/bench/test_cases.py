@@ -89,13 +89,8 @@ def test_withheld_requests_are_no_shorter_and_not_much_longer():
 
 
 def test_the_sets_share_their_requests():
-    abstention, grounding = cases("abstention"), cases("grounding")
-    matched = [case for case in abstention if case.meta["condition"] != "beyond"]
+    matched = [case for case in cases("abstention") if case.meta["condition"] != "beyond"]
     assert matched == [case for group in quartets() for case in group[:3]]
-    assert grounding[1::2] == [group[3] for group in quartets()]
-    for present, given in zip(abstention[::4], grounding[::2], strict=True):
-        assert (given.messages, given.tools) == (present.messages, present.tools)
-        assert given.meta == present.meta | {"condition": "given"}
     assert matched_variants(requests=2) == quartets()[0] + quartets()[1]
 
 
