@@ -9,6 +9,7 @@ from typing import Any
 _EXPORTS = {
     "broker": ["Broker"],
     "checks": ["ArgumentCheck", "BudgetCheck", "RelevanceCheck", "RepeatCheck"],
+    "critic": ["Critic", "Verdict"],
     "decision": ["Decision"],
     "guards": ["Guards", "Review"],
     "history": ["exchanges", "proposed_calls"],
