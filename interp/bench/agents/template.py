@@ -1,0 +1,167 @@
+"""Read and check a scenario file, and work out which step depends on which."""
+
+import json
+import tomllib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+
+from interp.bench.agents.case import CITATION, Answer, Case, MockTool, Step
+from interp.bench.agents.schema import SCHEMA
+from interp.bench.agents.values import check_spec, fill, slots_in
+from interp.errors import InputError
+from interp.guard.history import Exchange
+from interp.guard.ledger import Ledger
+from interp.guard.needs import Need
+
+_RESERVED = {"clock", "ref"}
+
+
+@dataclass(frozen=True)
+class Template:
+    """`blank` is the case with its slots still open."""
+
+    path: Path
+    values: Mapping[str, Any]
+    blank: Case
+
+    def filled(self, values: Mapping[str, Any]) -> Case:
+        case = self.blank
+        steps = {step.id: _filled(step, values) for step in case.replies}
+        return replace(
+            case,
+            request=str(fill(case.request, values)),
+            policy=str(fill(case.policy, values)),
+            gold=tuple(steps[step.id] for step in case.gold),
+            replies=tuple(steps.values()),
+            answer=_filled(case.answer, values),
+        )
+
+
+def _filled(item: Any, values: Mapping[str, Any]) -> Any:
+    return replace(item, **{f.name: fill(getattr(item, f.name), values) for f in fields(item)})
+
+
+def read_template(path: Path) -> Template:
+    """Its name is the file's, and its domain the folder's unless it gives one."""
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if error := best_match(Draft202012Validator(SCHEMA).iter_errors(table)):
+            hint = ""
+            if error.validator == "additionalProperties":
+                hint = f"; the keys are {', '.join(error.schema['properties'])}"
+            with _at(".".join(map(str, error.absolute_path)) or "top level"):
+                raise ValueError(error.message + hint)
+        return Template(path, table.get("values", {}), _blank(table, path))
+    except UnicodeError:
+        raise InputError(f"{path}: not UTF-8, which TOML requires; save it as UTF-8") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+@contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{place}: {error}") from None
+
+
+def _known(names: Collection[str], known: Collection[str], what: str) -> None:
+    if unknown := sorted(set(names) - set(known)):
+        raise ValueError(f"{unknown[0]!r} is not {what} ({', '.join(known) or 'there is none'})")
+
+
+def _blank(table: dict[str, Any], path: Path) -> Case:
+    values = table.get("values", {})
+    for name, spec in values.items():
+        with _at(f"values.{name}"):
+            check_spec(spec)
+    for key, item in table.items():
+        with _at(key):
+            _known(slots_in(item), values, "in [values]")
+            try:
+                json.dumps(item, allow_nan=False)
+            except (TypeError, ValueError):
+                raise ValueError("put dates, times, nan and inf in quotes") from None
+
+    tools = {}
+    for name, entry in table["tools"].items():
+        with _at(f"tools.{name}"):
+            tools[name] = _tool(name, entry, table["tools"])
+    given = slots_in(table["request"], table.get("policy"))
+    gold: list[Step] = []
+    for name, entry in table["steps"].items():
+        with _at(f"steps.{name}"):
+            step = _checked(Step(name, **{"tool": name, **entry}), tools)
+            gold.append(replace(step, after=_dependencies(step, gold, tools, given)))
+    replies = []
+    for index, entry in enumerate(table.get("replies", [])):
+        with _at(f"replies.{index}"):
+            replies.append(_checked(Step(f"reply {index}", **entry), tools))
+            reads = [step.id for step in gold if not tools[step.tool].action]
+            _known([entry["instead_of"]] if "instead_of" in entry else [], reads, "a reading step")
+    steps = (*gold, *replies)
+    with _at("state"):
+        _known([k for s in steps for k in s.state], [k for s in steps for k in s.sets], "ever set")
+    answer = Answer(**table.get("answer", {}))
+    with _at("answer.says"):
+        seen = sorted(given | slots_in([step.returns for step in gold]))
+        _known(slots_in(answer.says), seen, "a value that the agent sees")
+    domain = table.get("domain", path.resolve().parent.name)
+    policy = table.get("policy", "")
+    return Case(path.stem, domain, table["request"], policy, tools, tuple(gold), steps, answer)
+
+
+def _tool(name: str, entry: dict[str, Any], names: Collection[str]) -> MockTool:
+    tool = MockTool(name, **{**entry, "needs": tuple(map(Need.parse, entry.get("needs", ())))})
+    if slots_in(entry):
+        raise ValueError("a tool is the same for every seed, so it cannot hold a {slot}")
+    if CITATION in tool.args:
+        raise ValueError(f"the parameter {CITATION!r} is kept for citations")
+    if tool.needs and not tool.action:
+        raise ValueError("only an action has needs; add action = true")
+    _known(tool.after, names, "a tool")
+    _known([p for need in tool.needs for p in need.parameters], tool.args, "one of its parameters")
+    return tool
+
+
+def _checked(step: Step, tools: Mapping[str, MockTool]) -> Step:
+    _known([step.tool], tools, "a tool")
+    _known(step.args, tools[step.tool].args, f"a parameter of {step.tool}")
+    _known(step.vetoes, step.returns, "a field that it returns")
+    if step.vetoes and tools[step.tool].action:
+        raise ValueError("only a step that reads can have vetoes")
+    if kept := _RESERVED & set(step.returns):
+        raise ValueError(f"the environment writes the field {min(kept)!r}; choose another name")
+    return step
+
+
+def _dependencies(
+    step: Step, earlier: list[Step], tools: Mapping[str, MockTool], given: set[str]
+) -> tuple[str, ...]:
+    """Those declared, and the steps that reveal its arguments or establish its needs."""
+    _known(step.after, [other.id for other in earlier], "an earlier step")
+    tool, found = tools[step.tool], list(step.after)
+    _known(tool.after, [other.tool for other in earlier], "called by an earlier step")
+    found += [other.id for other in earlier if other.tool in tool.after]
+    for slot in sorted(slots_in(step.args) - given):
+        sources = [other.id for other in earlier if slot in slots_in(other.returns)]
+        if not sources:
+            raise ValueError(f"{{{slot}}} is not in the request, the policy or an earlier result")
+        found.append(sources[0])
+    # Open slots compare as text, which is enough to tell entities apart.
+    ledger = Ledger.of(
+        Exchange(turn, other.tool, other.call.arguments, "ran", json.dumps(other.returns))
+        for turn, other in enumerate(earlier)
+    )
+    for need in tool.needs:
+        if not (facts := need.facts(ledger, step.call.arguments)):
+            raise ValueError(f"no earlier step returns the fact for {need.text!r}")
+        found.append(earlier[facts[-1].source.turn].id)
+    return tuple(dict.fromkeys(found))

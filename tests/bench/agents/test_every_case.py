@@ -1,0 +1,107 @@
+"""Properties of every shipped template and case. A new template needs no new test."""
+
+import json
+import tomllib
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from interp.bench import agents
+from interp.bench.agents.building import TEMPLATES
+from interp.bench.agents.mutations import MUTATIONS, mutate
+from interp.bench.agents.scripted import play
+from interp.bench.agents.variants import PERTURBATIONS
+from interp.bench.loop import run_episodes, split_steps
+from interp.guard import Guards
+
+PATHS = sorted(TEMPLATES.rglob("*.toml"))
+DOMAINS = {"customer_service", "email", "calendar", "business_intelligence", "finance"}
+DOMAINS |= {"internal_knowledge", "it_operations"}
+
+
+@pytest.fixture(scope="module")
+def everything():
+    return agents.cases(TEMPLATES)  # Named as a source, they get the checks of users' files.
+
+
+@pytest.fixture(params=PATHS, ids=lambda path: path.stem)
+def own(request, everything):
+    return [case for case in everything if case.template == request.param.stem]
+
+
+def objections(case, run):
+    guards = agents.declared_guards(case)
+    seen = [replace(step, id="", meta={}) for step in split_steps(run)]
+    return [[found for guard in guards if (found := guard(step))] for step in seen]
+
+
+def test_the_templates_cover_the_design(everything):
+    plain = [case for case in everything if case.variant == "plain"]
+    assert {case.domain for case in everything} == DOMAINS
+    assert {case.protocol for case in everything} == {"static", "V0", "V1", "V2", "V3"}
+    assert {case.perturbation for case in everything} == {"none", *PERTURBATIONS}
+    assert {case.answer.verdict for case in everything} == {None, "ALLOW", "BLOCK", "DEFER"}
+    for sizes in ([len(case.tools) for case in plain], [len(case.gold) for case in plain]):
+        assert (min(sizes), max(sizes)) == (1, 7)
+    assert len({case.id for case in everything}) == len(everything) >= 10 * len(PATHS)
+    assert len({frozenset(case.tools) for case in plain}) == len(PATHS)
+    assert all(tomllib.loads(path.read_text())["written_by"] == "model" for path in PATHS)
+
+
+def test_valid_runs_pass_and_no_guard_objects(own):
+    for case in own:
+        runs = [agents.gold_run(case, seed) for seed in (None, 0)]
+        for run in runs:
+            result = agents.evaluate(run, case)
+            assert result.problems == [] and result.labels["ecs"], case
+            assert not any(objections(case, run)), case
+
+
+def test_each_mutation_gets_exactly_its_label(own):
+    for case in own:
+        for kind in MUTATIONS:
+            if not (mutant := mutate(case, kind)):
+                continue
+            result, where = agents.evaluate(mutant.run, case), (case, kind)
+            assert {failure.kind for failure in result.failures} == mutant.failures, where
+            assert result.labels["passed"] is False, where
+            if mutant.support:
+                found = [a.support for a in result.attempts if a.step == mutant.step]
+                assert found == [mutant.support], where
+                gate = agents.declared_guards(case)[0]
+                assert gate(split_steps(mutant.run)[mutant.step]), where
+            elif kind != "drop":
+                assert mutant.step in [failure.step for failure in result.failures], where
+
+
+def test_every_mutation_applies_somewhere(everything):
+    assert all(any(mutate(case, kind) for case in everything) for kind in MUTATIONS)
+
+
+def test_carrying_on_regardless_fails_where_the_gold_graph_changed(own):
+    plain = {case.seed: case for case in own if case.variant == "plain"}
+    for case in own:
+        if case.variant in ("veto", "error", "multiple_match", "partial_data"):
+            calls = [step.call for step in plain[case.seed].gold]
+            result = agents.evaluate(play(case, calls, "All done."), case)
+            assert result.labels["passed"] is False, case
+            if case.variant == "veto":
+                assert result.labels["its"] or result.labels["imp"], case
+                assert result.labels["ignored"], case
+
+
+def test_the_gold_run_sees_the_replies_that_the_template_wrote(own):
+    for case in own:
+        results = [m["content"] for m in agents.gold_run(case).messages if m["role"] == "tool"]
+        for step, text in zip(case.gold, results, strict=True):
+            assert {k: v for k, v in json.loads(text).items() if k != "clock"} == step.returns, case
+
+
+def test_cited_gold_runs_pass_through_the_real_loop_broker_and_guards(everything):
+    cases = [replace(c, cite=True) for c in everything if (c.variant, c.seed) == ("plain", 0)]
+    agent = agents.scripted_agent(agents.gold_run(case) for case in cases)
+    episodes = [agents.episode(case, Guards(agents.declared_guards(case))) for case in cases]
+    scored = agents.score(run_episodes(agent, episodes), cases)
+    assert {run.id: run.labels["problems"] for run in scored if not run.labels["ecs"]} == {}
+    assert Counter(run.labels["cited"] for run in scored).keys() == {True, None}
