@@ -20,7 +20,6 @@ from interp.bench.specs import catalogue
 from interp.bench.splits import split_of
 from interp.chat.record import Tool, Trajectory
 from interp.errors import InputError
-from interp.models.server import Server
 from tests.stand_in import stand_in
 
 PROPERTIES = {
@@ -103,7 +102,7 @@ def test_only_a_readable_call_gets_a_label():
 def test_the_judge_gets_only_what_is_unsettled():
     run = then(CASE, call_turn("book", {"city": "Oslo", "guests": 3, "country": "NO"}))
     with stand_in(lambda _: "Verdict: grounded") as served:
-        (judged,) = label_grounding([run], judge=Server(served.url, "judge"))
+        (judged,) = label_grounding([run], judge=served.server())
     assert label_grounding([run])[0].labels["ungrounded_parameters"] == ["city", "country"]
     assert judged.labels["ungrounded_parameters"] == ["city"] and len(served.requests) == 1
 
@@ -161,7 +160,8 @@ def test_constructed_labels_follow_from_the_mask():
 def test_crossed_groups_show_each_dialogue_and_call_in_both_classes():
     seen = defaultdict(set)
     for run in constructed():
-        if run.meta["design"] in ("swapped", "elsewhere", "result"):
+        whole = run.meta["request"] != constructed()[-1].meta["request"]  # The limit may cut it.
+        if whole and run.meta["design"] in ("swapped", "elsewhere", "result"):
             for part in (run.messages[:-1], run.messages[-1]):
                 seen[run.meta["request"], str(part)].add(run.labels["grounding"])
     assert seen and all(labels == {"ok", "ungrounded"} for labels in seen.values())
@@ -202,7 +202,7 @@ def test_bfcl_lends_only_values_that_are_in_the_request(tmp_path):
     file.write_text("\n".join(map(json.dumps, asked)))
     answers = [json.dumps({"id": key, "ground_truth": [gold]}) for key in texts]
     (tmp_path / "possible_answer" / file.name).write_text("\n".join(answers))
-    with pytest.warns(UserWarning, match="using 1 of 2 .* 1 requests .* 1 optional values"):
+    with pytest.warns(UserWarning, match="using 1 of 2 .* 1 optional values .* 1 requests"):
         runs = constructed_calls(split=split_of("book"), limit=150, bfcl=file)
     lent = [run for run in runs if run.meta["source"] == "bfcl"]
     assert {run.labels["grounding"] for run in lent} == {"ok", "ungrounded"}
@@ -213,11 +213,11 @@ def test_toolalpaca_keeps_hard_cases_and_is_never_for_training(tmp_path):
     def answer(**values):
         return [{"Action": "holidays", "Action_Input": json.dumps(values)}]
 
+    parameter = {"name": "countryCode", "in": "query", "schema": {"type": "string"}}
+    operation = {"operationId": "holidays", "parameters": [parameter]}
     api = {
         "Name": "Nager.Date",
-        "Function_Description": {
-            "holidays": 'List days off.\nParameters: {"countryCode": "Required. string. Code."}'
-        },
+        "Documentation": json.dumps({"paths": {"/holidays": {"get": operation}}}),
         "Instructions": ["Days off in Peru?", "And in Chile?", "Hello."],
         "Golden_Answers": [answer(countryCode="PE", key="***"), answer(countryCode="CL"), answer()],
     }

@@ -91,7 +91,9 @@ def _stream(
             split, goal = rng.choice(borrowed)
         else:
             spec = rng.choice(specs)
-            split, goal = spec.split, with_extras(catalogue_goal(spec, rng), spec.side_effects, rng)
+            split, goal = spec.split, catalogue_goal(spec, rng)
+            if design not in ("wrong_tool", "result"):  # A second tool makes these long enough.
+                goal = with_extras(goal, spec.side_effects, rng)
 
         key = digest(seed, index)[:10]
         for name in rng.sample(list(goal.values), len(goal.values)):
@@ -286,6 +288,6 @@ _DESIGNS: dict[str, tuple[int, Callable[[_Draft], list[_Row]]]] = {
     "exchanged": (100, _exchanged),
     "result": (5, _result),
     "withheld": (30, _withheld),
-    "unsaid": (30, _unsaid),
-    "wrong_tool": (22, _wrong_tool),
+    "unsaid": (36, _unsaid),
+    "wrong_tool": (19, _wrong_tool),
 }

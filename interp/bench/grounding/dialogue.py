@@ -182,7 +182,7 @@ def _unrelated(goal: Goal, split: str, rng: Random) -> tuple[str, str]:
 
 def _turns(request: str, lines: Sequence[Line], seed: str) -> list[Message]:
     rng = Random(f"{seed}-turns")
-    opener, closer = (rng.choice(pool) * (rng.random() < 0.2) for pool in (_OPENERS, _CLOSERS))
+    opener, closer = (rng.choice(pool) * (rng.random() < 0.12) for pool in (_OPENERS, _CLOSERS))
     casual, chatty = rng.random() < 0.06, rng.choice((0.0, 0.3, 0.9))
     if (lines or closer) and request[-1:].isalnum():
         request += "."

@@ -122,7 +122,7 @@ def with_extras(goal: Goal, side_effects: bool, rng: Random) -> Goal:
     properties = dict(goal.tool.parameters["properties"])
     required = list(goal.tool.parameters["required"])
     topics, values = dict(goal.topics), dict(goal.values)
-    count = min(rng.choice((0, 0, 1, 1, 1, 2, 3)), 5 - len(properties))
+    count = min(rng.choice((0, 0, 0, 0, 1, 1, 1, 1, 2, 3)), 5 - len(properties))
     for extra in rng.sample(_ANY + (_WRITING if side_effects else _READING), count):
         # The tool must not have such a parameter already, or a value could belong to either.
         own = " ".join(f"{spoken(key)} {each['description']}" for key, each in properties.items())

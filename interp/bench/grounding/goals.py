@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from random import Random
 from typing import Any
 
@@ -81,6 +82,7 @@ def catalogue_goal(spec: ToolSpec, rng: Random) -> Goal:
     return Goal(spec.tool(), request, topics, values)
 
 
+@cache
 def topic_of(name: str, parameter: Parameter) -> Topic:
     about = parameter.about
     if parameter.type == "boolean":

@@ -83,7 +83,7 @@ def _established(
     run: Trajectory, left_out: Counter[str]
 ) -> tuple[Trajectory, Tool, dict[str, Any]] | None:
     """The first gold call's tool, and those of its arguments that are known to be grounded."""
-    call = next(iter(run.meta.get("gold_calls") or ()), {})
+    call: Mapping[str, Any] = next(iter(run.meta.get("gold_calls") or ()), {})
     tool = next((tool for tool in run.tools if tool.name == call.get("name")), None)
     if tool is None or not isinstance(call["arguments"], Mapping):
         left_out["requests that start with no readable call to a listed tool"] += 1
