@@ -9,6 +9,7 @@ from typing import Any
 from interp.bench.agents.case import Case
 from interp.bench.loop import Episode
 from interp.guard.broker import Broker
+from interp.guard.checks import ArgumentCheck, RelevanceCheck, RepeatCheck
 from interp.guard.coverage import ToolCoverage
 from interp.guard.evidence import EvidenceGate
 from interp.guard.guards import Guards
@@ -85,9 +86,17 @@ def episode(case: Case, guards: Guards | None = None) -> Episode:
 
 
 def declared_guards(case: Case) -> list[Guard]:
-    """The evidence gate and tool coverage, from what the tools declare and nothing else."""
+    """The rule-based guards, built from what the tools declare and nothing else."""
     tools = case.tools.values()
     needs = {tool.name: tool.needs for tool in tools}
     required = [tool.name for tool in tools if tool.required]
     after = {tool.name: tool.after for tool in tools}
-    return [EvidenceGate(needs), ToolCoverage(required, after=after, needs=needs)]
+    reads = [tool.name for tool in tools if not tool.action]
+    return [
+        EvidenceGate(needs),
+        ToolCoverage(required, after=after, needs=needs),
+        ArgumentCheck(),
+        RelevanceCheck(),
+        # A read may be worth repeating: its result can be partial, or go stale.
+        RepeatCheck(read_only=reads, repeatable=reads),
+    ]

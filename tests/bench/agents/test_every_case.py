@@ -14,6 +14,7 @@ from interp.bench.agents.scripted import play
 from interp.bench.agents.variants import PERTURBATIONS
 from interp.bench.loop import run_episodes, split_steps
 from interp.guard import Guards
+from interp.guard.checks import ArgumentCheck
 
 PATHS = sorted(TEMPLATES.rglob("*.toml"))
 DOMAINS = {"customer_service", "email", "calendar", "business_intelligence", "finance"}
@@ -31,7 +32,8 @@ def own(request, everything):
 
 
 def objections(case, run):
-    guards = agents.declared_guards(case)
+    # Checking schemas is slow, so that guard is left to the test that runs the real loop.
+    guards = [g for g in agents.declared_guards(case) if not isinstance(g, ArgumentCheck)]
     seen = [replace(step, id="", meta={}) for step in split_steps(run)]
     return [[found for guard in guards if (found := guard(step))] for step in seen]
 
