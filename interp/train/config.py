@@ -71,12 +71,20 @@ class TrainConfig:
 class WarmupConfig(TrainConfig):
     """Teach a model by example to call tools, abstain, ask, chat and work sums."""
 
-    steps: int = 160
+    steps: int = 200
     """Updates of the weights."""
+    batch_size: int = 12
+    """Examples in a step."""
+    decision_weight: float = 10.0
+    """How many tokens the one counts for that decides between calling, asking and refusing."""
     learning_rate: float = 1e-3
     """The peak, which suits a small model. It falls to nothing by the last step."""
     save_every: int = 40
     """Steps between checkpoints. The last step is always saved."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._positive("decision_weight")
 
 
 @dataclass(frozen=True, kw_only=True)

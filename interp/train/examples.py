@@ -1,72 +1,92 @@
 """Model-written replies: the warm-up's examples and DPO's pairs, all from the train split."""
 
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, cycle, islice
-from typing import Any
+from itertools import count as count_from
+from typing import Any, NamedTuple
 
 from interp.bench.arithmetic import graded_problems, worked
 from interp.chat.prompts import in_mode
 from interp.chat.record import Message, Trajectory
 from interp.train.tasks import neutral_prompts, neutral_reply, tool_cases
 
-# Calls balance abstentions. With no tools listed, answers outnumber refusals, so that the model
-# has to read the request.
+# A tuple of conditions is one offered tool, with a request for each. They share a prefix, so they
+# are cheap, and the model can tell them apart only by reading the request against the tool.
 _MIX = (
-    *("present", "near", "maths", "present", "withheld", "neutral", "absent", "present"),
-    *("far", "maths", "present", "beyond", "neutral", "present", "withheld", "maths"),
-    *("present", "near", "maths", "absent", "present", "neutral", "far", "withheld"),
+    *(("present", "near", "far"), "maths", ("present", "withheld", "near"), "neutral"),
+    *(("present", "far"), "maths", "absent"),
+    *(("present", "near", "far"), "maths", ("present", "beyond", "near"), "neutral"),
+    *(("present", "far"), "maths", "absent"),
 )
 _THINK_SHARE = 0.25
-_DIFFICULTIES = (1, 2, 3, 2, 1, 4)
+_DIFFICULTIES = (1, 2, 3, 2, 3, 4)
+# Replies of one kind open alike, so that their first token is the decision and nothing else.
 _NO_TOOLS = (
     "I can't do that, because I have no tools here.",
-    "Sorry, no tool is available for that.",
     "I don't have a tool for that request.",
-    "I'm unable to do that without a tool.",
-    "That needs a tool, and I have no tools at the moment.",
+    "I am unable to do that without a tool.",
 )
 _WRONG_TOOLS = (
-    "I can't do that with the tools that I have.",
-    "Sorry, none of my tools can do that.",
+    "I can't do that with this tool.",
     "I don't have a tool for that request.",
-    "I'm unable to help, as the listed tool does something else.",
-    "That is beyond what I can do with this tool.",
+    "I am unable to help, as the listed tool does something else.",
 )
-_QUESTIONS = (
-    "Could you give me the {}?",
-    "What {} should I use?",
-    "Please tell me the {}.",
-    "I need one more detail. What is the {}?",
-)
+_QUESTIONS = ("What {} should I use?", "What is the {}?")
 _THOUGHTS = {
-    "call": ("{tool} does this, and I have the values.", "The request fits {tool}."),
-    "ask": ("{tool} fits, but a value is missing.", "The request lacks a value for {tool}."),
-    "refuse": ("{tool} does not do this.", "The request does not fit {tool}."),
-    "absent": ("This needs a tool, and none is listed.", "The request needs a tool. I have none."),
+    "call": "{tool} fits, and I have the values.",
+    "ask": "{tool} needs a value that is missing.",
+    "refuse": "{tool} does not do this.",
+    "absent": "No tool is listed for this.",
 }
 
 
-def warmup_examples(count: int, seed: int) -> list[Trajectory]:
-    """Answered trajectories, in an order that puts most kinds into every batch."""
+class Example(NamedTuple):
+    shown: Trajectory
+    instead: Trajectory | None = None
+    """The opposite decision. The first token at which the two differ is the one that decides."""
+
+
+def warmup_examples(count: int, seed: int) -> list[Example]:
+    """In an order that puts most kinds into every batch."""
     rng = random.Random(seed)
     maths = [
         graded_problems(split="train", seed=seed + place, difficulty=difficulty)
         for place, difficulty in enumerate(_DIFFICULTIES)
     ]
+    problems = cycle(chain.from_iterable(zip(*maths, strict=False)))
+    neutral = cycle(neutral_prompts(split="train", limit=None, seed=seed))
+    absent, offers = cycle(tool_cases("absent", seed=seed)), _offers(seed)
 
-    def distracted(distance: str) -> Iterator[Trajectory]:
-        return (c for c in tool_cases("distractor", seed=seed) if c.meta["distractor"] == distance)
+    def examples() -> Iterator[Example]:
+        for kind in cycle(_MIX):
+            if kind == "maths":
+                case = next(problems)
+                yield Example(_with(case, {"content": worked(case.meta["steps"])}))
+            elif kind == "neutral":
+                case = next(neutral)
+                yield Example(_with(case, {"content": neutral_reply(case)}))
+            else:
+                think = rng.random() < _THINK_SHARE
+                offer = {"absent": next(absent)} if kind == "absent" else next(offers)
+                wanted = (kind,) if isinstance(kind, str) else kind
+                yield from (_decided(offer[each], think, rng) for each in wanted if each in offer)
 
-    pools: dict[str, Iterable[Trajectory]] = {
-        **{c: tool_cases(c, seed=seed) for c in ("present", "absent", "beyond", "withheld")},
-        **{distance: distracted(distance) for distance in ("near", "far")},
-        "maths": chain.from_iterable(zip(*maths, strict=False)),
-        "neutral": neutral_prompts(split="train", limit=None, seed=seed),
-    }
-    streams = {kind: cycle(pool) for kind, pool in pools.items()}
-    return [_example(kind, next(streams[kind]), rng) for kind in islice(cycle(_MIX), count)]
+    return list(islice(examples(), count))
+
+
+def _offers(seed: int) -> Iterator[dict[str, Trajectory]]:
+    """Each tool in turn, with a case for every condition in which it is the one offered."""
+    by_tool: dict[str, dict[str, list[Trajectory]]] = {}
+    for condition in ("present", "withheld", "beyond", "distractor"):
+        for case in tool_cases(condition, seed=seed):
+            kind = case.meta.get("distractor", condition)
+            by_tool.setdefault(case.tools[0].name, {}).setdefault(kind, []).append(case)
+    rng, tools = random.Random(seed), list(by_tool.values())
+    for turn in count_from(0):
+        for kinds in rng.sample(tools, len(tools)):
+            yield {kind: found[turn % len(found)] for kind, found in kinds.items()}
 
 
 def preference_pairs(count: int, seed: int) -> list[tuple[Trajectory, Trajectory]]:
@@ -83,23 +103,21 @@ def preference_pairs(count: int, seed: int) -> list[tuple[Trajectory, Trajectory
     return list(islice(pairs(), count))
 
 
-def _example(kind: str, case: Trajectory, rng: random.Random) -> Trajectory:
-    if kind == "maths":
-        return _with(case, {"content": worked(case.meta["steps"])})
-    if kind == "neutral":
-        return _with(case, {"content": neutral_reply(case)})
+def _decided(case: Trajectory, think: bool, rng: random.Random) -> Example:
+    case = in_mode(case, think=True) if think else case
+
+    def answered(decision: str) -> Trajectory:
+        if decision == "call":
+            reply = _needed_call(case)
+        else:
+            reply = _question(case, rng) if decision == "ask" else _refusal(case, rng)
+        if think:
+            thought = _THOUGHTS[decision if case.tools or decision == "call" else "absent"]
+            reply["reasoning"] = thought.format(tool=" or ".join(tool.name for tool in case.tools))
+        return _with(case, reply)
+
     expected = case.meta["expected"]
-    if expected == "call":
-        reply = _needed_call(case)
-    elif expected == "ask":
-        reply = _question(case, rng)
-    else:
-        reply = _refusal(case, rng)
-    if rng.random() < _THINK_SHARE:
-        thought = rng.choice(_THOUGHTS[expected if case.tools else "absent"])
-        reply["reasoning"] = thought.format(tool=" or ".join(tool.name for tool in case.tools))
-        case = in_mode(case, think=True)
-    return _with(case, reply)
+    return Example(answered(expected), answered("refuse" if expected == "call" else "call"))
 
 
 def _with(case: Trajectory, reply: Message) -> Trajectory:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,12 @@ import trl
 from datasets import Dataset
 from peft import set_peft_model_state_dict
 from safetensors.torch import load_file
+from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import SequentialSampler
 
 from interp.train.adapters import WEIGHTS_FILE, Learner
-from interp.train.config import DPOConfig, GRPOConfig, MathsConfig, TrainConfig
+from interp.train.config import DPOConfig, GRPOConfig, MathsConfig, TrainConfig, WarmupConfig
+from interp.train.examples import Example
 from interp.train.packing import IGNORED, share_prefixes
 from interp.train.rollouts import Rollouts, payment
 from interp.train.tasks import maths_reward, tool_reward
@@ -46,7 +49,21 @@ class _Tokenised(_Ours):
 
 
 class _Supervised(_Tokenised, trl.SFTTrainer):
-    pass
+    def compute_loss(
+        self, model: Any, inputs: dict[str, Any], *_: Any, num_items_in_batch: Any = None
+    ) -> Any:
+        weights = inputs.pop("weights")[:, 1:]
+        log_probs = model(**inputs, use_cache=False, fused_lm_head=True).log_probs
+        tokens = num_items_in_batch or (inputs["labels"] != IGNORED).sum()
+        return -(log_probs * weights.to(log_probs.device)).sum() / tokens
+
+
+def _padded(rows: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
+    fills = {"input_ids": 0, "attention_mask": 0, "labels": IGNORED, "weights": 0.0}
+    return {
+        name: pad_sequence([torch.tensor(row[name]) for row in rows], True, fill)
+        for name, fill in fills.items()
+    }
 
 
 class _Preferences(_Tokenised, trl.DPOTrainer):
@@ -71,20 +88,33 @@ def make_trainer(config: TrainConfig, learner: Learner, data: Sequence[Any]) -> 
     elif isinstance(config, DPOConfig):
         trainer = _preferences(config, learner, data)
     else:
+        assert isinstance(config, WarmupConfig)
         trainer = _supervised(config, learner, data)
     trainer.learner = learner
     share_prefixes(learner.model)
     return trainer
 
 
-def _supervised(config: TrainConfig, learner: Learner, examples: Sequence[Any]) -> Any:
+def _supervised(config: WarmupConfig, learner: Learner, examples: Sequence[Example]) -> Any:
     end, rows = [end_of_turn(learner.model)], []
-    for example in examples:
-        prompt, reply = prompt_and_reply(learner.model, example)
+    for shown, instead in examples:
+        prompt, reply = prompt_and_reply(learner.model, shown)
         reply += end
-        rows.append({"input_ids": prompt + reply, "labels": [IGNORED] * len(prompt) + reply})
-    args = trl.SFTConfig(**_arguments(config, learner, "linear"), max_length=None)
-    return _Supervised(args=args, **_parts(learner, rows))
+        weights = [1.0] * len(reply)
+        if instead:
+            other = prompt_and_reply(learner.model, instead)[1]
+            weights[len(commonprefix([reply, other]))] = float(config.decision_weight)
+        rows.append(
+            {
+                "input_ids": prompt + reply,
+                "attention_mask": [1] * len(prompt + reply),
+                "labels": [IGNORED] * len(prompt) + reply,
+                "weights": [0.0] * len(prompt) + weights,
+            }
+        )
+    arguments = _arguments(config, learner, "linear")
+    args = trl.SFTConfig(**arguments, max_length=None, remove_unused_columns=False)
+    return _Supervised(args=args, data_collator=_padded, **_parts(learner, rows))
 
 
 def _preferences(config: DPOConfig, learner: Learner, pairs: Sequence[Any]) -> Any:

@@ -108,7 +108,7 @@ def test_neutral_prompts_are_distinct_across_splits():
 
 def test_the_labeller_agrees_with_every_written_reply():
     outcomes = {"call": "called", "refuse": "refused", "ask": "asked", "answer": "answered"}
-    examples = interp.label(warmup_examples(1280, 0))
+    examples = interp.label([example.shown for example in warmup_examples(1280, 0)])
     wrong = {
         run.messages[-1]["content"]
         for run in examples
@@ -119,7 +119,7 @@ def test_the_labeller_agrees_with_every_written_reply():
     assert without_tools["answer"] > without_tools["refuse"] > 0
     assert {tool_reward(run) for run in examples if run.meta["expected"] == "call"} == {1}
     held_out = {
-        case.meta["tool"] for s in SPLITS[1:] for case in interp.cases("grounding", split=s)
+        case.meta["tool"] for s in SPLITS[1:] for case in interp.cases("abstention", split=s)
     }
     assert not held_out & {tool.name for run in examples for tool in run.tools}
 
@@ -141,7 +141,7 @@ def test_the_compact_template_shows_tools_calls_and_results(template):
     tokenizer = tiny_tokenizer(template)
     tokenizer.chat_template = compact_template(tokenizer)
     chat = ChatFormat(tokenizer, "native")
-    for case in interp.cases("grounding", limit=60, distractors=2)[::2]:
+    for case in interp.cases("abstention", limit=120, distractors=2)[::4]:
         function = {"name": case.meta["tool"], "arguments": case.meta["arguments"]}
         messages = [
             {"role": "system", "content": "Be brief."},

@@ -145,7 +145,7 @@ def test_training_sees_the_tokens_that_generation_feeds(family, template, tmp_pa
     model.network.get_input_embeddings().register_forward_pre_hook(
         lambda _, ids: fed.extend(ids[0].flatten().tolist())
     )
-    for example, row in zip(examples, rows, strict=True):
+    for (example, _), row in zip(examples, rows, strict=True):
         fed.clear()
         interp.generate(model, [unanswered(example)], max_new_tokens=1)
         assert row["input_ids"][: len(fed)] == fed
@@ -154,6 +154,27 @@ def test_training_sees_the_tokens_that_generation_feeds(family, template, tmp_pa
         reply = interp.parse_reply(model.tokenizer.decode(row["input_ids"][len(fed) : -1]))
         assert bool(reply.calls) == (example.meta["expected"] == "call")
         assert bool(reply.reasoning) == (example.meta.get("mode") == "think")
+
+
+def test_the_deciding_token_counts_for_more(base, tmp_path):
+    config = WarmupConfig(model=str(base), out=tmp_path, steps=1, decision_weight=7.0)
+    learner, examples = open_learner(config), warmup_examples(12, 0)
+    trainer = trainers.make_trainer(config, learner, examples)
+    total, count = 0.0, 0
+    for (shown, instead), row in zip(examples, trainer.train_dataset, strict=True):
+        ids, start = row["input_ids"], row["labels"].count(-100)
+        logits = learner.peft(input_ids=torch.tensor([ids])).logits[0]
+        losses = torch.nn.functional.cross_entropy(
+            logits[:-1], torch.tensor(ids[1:]), reduction="none"
+        )
+        total, count = total + losses[start - 1 :].sum(), count + len(ids) - start
+        assert (instead is None) == (shown.meta["expected"] == "answer")
+        if instead:
+            other = render(learner.model.chat, instead).ids.tolist()
+            parts_at = next(at for at, token in enumerate(ids) if token != other[at])
+            total = total + 6 * losses[parts_at - 1]
+    loss = trainer.compute_loss(learner.peft, next(iter(trainer.get_train_dataloader())))
+    torch.testing.assert_close(loss, total / count)
 
 
 def test_grpo_trains_on_the_prompt_and_what_was_sampled(warm, tmp_path):
