@@ -98,6 +98,11 @@ COMMANDS = {
         "interp.train.config:DPOConfig",
         "interp.train.running:command",
     ),
+    "train critic": Command(
+        "train a critic that flags values that nobody gave",
+        "interp.train.critic_config:CriticConfig",
+        "interp.train.running:command",
+    ),
     "check-model": Command(
         "list a model's sites, spans, tool format and fast paths",
         "interp.study.check_model:CheckModelConfig",

@@ -4,10 +4,19 @@ import importlib
 from typing import Any
 
 from interp.train.config import DPOConfig, MathsConfig, ToolsConfig, WarmupConfig
+from interp.train.critic_config import CriticConfig
 
 _NEED_TORCH = {"train": "running", "DriftMonitor": "monitor"}
 
-__all__ = ["DPOConfig", "DriftMonitor", "MathsConfig", "ToolsConfig", "WarmupConfig", "train"]
+__all__ = [
+    "CriticConfig",
+    "DPOConfig",
+    "DriftMonitor",
+    "MathsConfig",
+    "ToolsConfig",
+    "WarmupConfig",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -51,16 +51,22 @@ def start_of(config: TrainConfig) -> Source:
     return Source(str(folder.resolve())) if folder.is_dir() else source
 
 
-def open_learner(config: TrainConfig) -> Learner:
+def open_start(config: TrainConfig, *, show_tools: bool) -> tuple[Any, Any]:
+    """The network without any adapter, and the tokenizer, with a compact template if need be."""
     source = start_of(config)
-    base = source.adapter_base()
     if (tokenizer := find_tokenizer(source)) is None:
         raise InputError(f"{source} holds no tokenizer")
-    if isinstance(config, WarmupConfig) and not ChatFormat(tokenizer).shows_tools:
+    if show_tools and not ChatFormat(tokenizer).shows_tools:
         tokenizer.chat_template = compact_template(tokenizer)
     spread = config.device in ("auto", "cuda") and torch.cuda.device_count() > 1
     where = placement(config.device, config.dtype, "auto" if spread else None)
-    network = (base or source).network(**where)
+    return (source.adapter_base() or source).network(**where), tokenizer
+
+
+def open_learner(config: TrainConfig) -> Learner:
+    source = start_of(config)
+    base = source.adapter_base()
+    network, tokenizer = open_start(config, show_tools=isinstance(config, WarmupConfig))
     set_seed(config.seed)
     if base:
         with source.explained():

@@ -19,6 +19,9 @@ from interp.journal import open_journal
 from interp.progress import progress
 from interp.train.adapters import WEIGHTS_FILE, open_learner, start_of
 from interp.train.config import DPOConfig, MathsConfig, ToolsConfig, TrainConfig, WarmupConfig
+from interp.train.critic import open_critic, with_defaults
+from interp.train.critic_config import CriticConfig
+from interp.train.critic_data import critic_examples
 from interp.train.examples import preference_pairs, warmup_examples
 from interp.train.tasks import maths_problems, tool_cases
 
@@ -37,11 +40,13 @@ def train(config: TrainConfig, *, callbacks: Sequence[Any] = ()) -> Path:
     import_extra("trl", "train")
     from interp.train.trainers import make_trainer
 
+    if isinstance(config, CriticConfig):
+        config = with_defaults(config)
     out, data = Path(config.out), _data(config)
     with open_journal(out, "training", _identity(config, data)):
         if (out / "final").is_dir():
             return out
-        learner = open_learner(config)
+        learner = open_critic(config) if isinstance(config, CriticConfig) else open_learner(config)
         trainer = make_trainer(config, learner, data)
         trainer.remove_callback(PrinterCallback)
         for callback in (_Recorder(out), *callbacks):
@@ -104,6 +109,8 @@ def _data(config: TrainConfig) -> list[Any]:
     count, seed = config.steps * config.batch_size, config.seed
     if isinstance(config, WarmupConfig):
         return warmup_examples(count, seed)
+    if isinstance(config, CriticConfig):
+        return critic_examples(config.data, count, config.rows, seed)
     if isinstance(config, DPOConfig):
         return preference_pairs(count, seed)
     if isinstance(config, MathsConfig):

@@ -1,0 +1,142 @@
+"""The critic under training: a new LoRA on the frozen agent, and the tokens that it learns."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import AutoConfig, set_seed
+from transformers.pytorch_utils import Conv1D
+
+from interp.errors import InputError
+from interp.guard.critic.folder import (
+    ADAPTER_CONFIG,
+    Manifest,
+    edit_adapter_config,
+    reference,
+    signature,
+)
+from interp.guard.critic.questions import Format
+from interp.guard.critic.verdicts import LABELS, OK, UNGROUNDED
+from interp.models.loading import load
+from interp.models.sources import TEMPLATE_FILE, Source
+from interp.train.adapters import WEIGHTS_FILE, Learner, open_start, start_of
+from interp.train.critic_config import CriticConfig
+from interp.train.critic_data import LabelledCall
+from interp.train.packing import IGNORED
+
+_LARGE_FROM = 7e8
+"""Parameters in the blocks, by the usual estimate. A model of a billion in all has about this."""
+
+
+@dataclass(frozen=True)
+class CriticLearner(Learner):
+    agent: Source
+    manifest: Manifest
+
+    def save(self, folder: Path, dtype: torch.dtype = torch.float32) -> None:
+        """All that `Critic.load` needs, with no absolute path."""
+        super().save(folder, dtype)
+        format, base = self.manifest.format, self.agent.adapter_base()
+        # With no base model named, nothing can load the critic without the agent's adapter.
+        edit_adapter_config(
+            folder,
+            base_model_name_or_path=None,
+            alora_invocation_tokens=format.trigger if format.variant == "activated" else None,
+        )
+        adapter = self._kept_adapter(folder) if base else None
+        named = reference(base or self.agent, folder)
+        replace(self.manifest, base=named, agent_adapter=adapter).write(folder)
+
+    def _kept_adapter(self, folder: Path) -> str:
+        """A local adapter is copied in, so that the critic's folder can be moved alone."""
+        if not Path(self.agent.location).is_dir():
+            return str(self.agent)
+        (copy := folder / "agent").mkdir(exist_ok=True)
+        for name in (ADAPTER_CONFIG, WEIGHTS_FILE, TEMPLATE_FILE):
+            if file := self.agent.file(name):
+                shutil.copyfile(file, copy / name)
+        if (tokenizer := self.agent.tokenizer()) is not None:
+            tokenizer.save_pretrained(copy)
+        edit_adapter_config(copy, base_model_name_or_path=None)
+        return "./agent"
+
+
+def with_defaults(config: CriticConfig) -> CriticConfig:
+    source = start_of(config)
+    source = source.adapter_base() or source
+    with source.explained():
+        shape = AutoConfig.from_pretrained(source.location, revision=source.revision)
+    shape = shape.get_text_config()
+    return config.sized(large=12 * shape.num_hidden_layers * shape.hidden_size**2 >= _LARGE_FROM)
+
+
+def open_critic(config: CriticConfig) -> CriticLearner:
+    source = start_of(config)
+    network, tokenizer = open_start(config, show_tools=True)
+    if source.adapter_base():
+        with source.explained():
+            agent = PeftModel.from_pretrained(network, source.location, revision=source.revision)
+        network = agent.merge_and_unload()
+    set_seed(config.seed)
+    lora = LoraConfig(
+        r=config.rank,
+        lora_alpha=2 * (config.rank or 0),
+        target_modules=_attention_projections(network),
+        task_type="CAUSAL_LM",
+    )
+    peft = get_peft_model(network, lora)
+    model = load(peft, tokenizer=tokenizer)
+    if config.variant == "activated" and not model.shares_prefixes:
+        raise InputError(f"the activated variant needs a cache that {model.name} does not have")
+    format = Format.of(model, config.variant, config.trigger)
+    # A new LoRA is zero, so this is still the agent.
+    manifest = Manifest("", None, format, model.chat.vocabulary_fingerprint, signature(model))
+    return CriticLearner(peft, model, False, source, manifest)
+
+
+def _attention_projections(network: Any) -> list[str]:
+    """q, k, v and o, by whatever names this family gives them."""
+    names = {
+        f"{path.rpartition('.')[2]}.{name}"
+        for path, module in network.named_modules()
+        if "Attention" in type(module).__name__
+        for name, child in module.named_children()
+        if isinstance(child, torch.nn.Linear | Conv1D)
+    }
+    if not names:
+        raise InputError(f"{type(network).__name__} has no attention layers to put a critic on")
+    return sorted(names)
+
+
+def critic_rows(
+    config: CriticConfig, learner: CriticLearner, calls: Sequence[LabelledCall]
+) -> list[dict[str, Any]]:
+    """A row's label at a position is what the position before it must predict."""
+    format, rows = learner.manifest.format, []
+    for run, index, label, ungrounded in calls:
+        question = format.questions(learner.model, run)[index]
+        ids = [*question.ids.tolist(), 0]  # The last slot's label needs a position.
+        first = question.start + (config.variant == "activated") if config.loss_mask else 1
+        targets = {at: (ids[at], 1.0) for at in range(first, question.slots[0] + 1)}
+        answers = [LABELS.index(label)]
+        if ungrounded is not None:
+            answers += [UNGROUNDED if key in ungrounded else OK for key in question.call.arguments]
+        for slot, answer in zip(question.slots, answers, strict=False):
+            targets[slot + 1] = (format.labels[answer], float(config.decision_weight))
+        length = max(targets) + 1
+        labels, weights = zip(
+            *(targets.get(at, (IGNORED, 0.0)) for at in range(length)), strict=True
+        )
+        rows.append(
+            {
+                "input_ids": ids[:length],
+                "attention_mask": [1] * length,
+                "labels": list(labels),
+                "weights": list(weights),
+            }
+        )
+    return rows
