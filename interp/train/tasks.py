@@ -9,13 +9,13 @@ from typing import Any
 
 from interp.bench.builtin import cases
 from interp.bench.matched import variants
+from interp.bench.maths_files import last_number, read_problems
 from interp.bench.splits import SPLITS, check_count, check_split, digest
 from interp.chat.record import Tool, Trajectory
 from interp.chat.replies import reply_of
 from interp.errors import InputError
 from interp.files import PathLike
 from interp.guard import Broker
-from interp.train.maths_files import last_number, read_problems
 
 _RAN, _FORMAT = 0.25, 0.2
 """The reward for running the right tool on wrong values, and the format's share in think mode."""

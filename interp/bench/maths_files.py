@@ -14,11 +14,11 @@ from interp.errors import InputError, import_extra
 from interp.files import PathLike
 
 # A minus sign that follows a number is a subtraction.
-_NUMBER = re.compile(r"(?:(?<![\w)])-\$?)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
+NUMBER = re.compile(r"(?:(?<![\w)])-\$?)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
 
 
 def last_number(text: str) -> float | None:
-    found = _NUMBER.findall(text)
+    found = NUMBER.findall(text)
     return float(re.sub("[,$]", "", found[-1])) if found else None
 
 
@@ -38,12 +38,16 @@ def read_problems(data: PathLike, split: str) -> list[Trajectory]:
     return found
 
 
-def _from_hub(split: str) -> list[Trajectory]:
+def hub_entries(split: str) -> Iterable[tuple[str, Any]]:
     try:
         rows = import_extra("datasets", "train").load_dataset("openai/gsm8k", "main", split=split)
     except OSError as error:
         raise InputError(f"cannot fetch GSM8K from the hub ({error}); give a file") from error
-    return _problems((f"row {index}", row) for index, row in enumerate(rows))
+    return ((f"row {index}", row) for index, row in enumerate(rows))
+
+
+def _from_hub(split: str) -> list[Trajectory]:
+    return _problems(hub_entries(split))
 
 
 def _problems(entries: Iterable[tuple[str, Any]]) -> list[Trajectory]:
@@ -57,7 +61,7 @@ def _problem(place: str, record: Any) -> Trajectory:
     if not isinstance(question, str) or not question.strip():
         raise InputError(f'{place}: a problem needs a "question" and an "answer"')
     final = str(record.get("answer")).rpartition("####")[2].strip()
-    if not _NUMBER.fullmatch(final):
+    if not NUMBER.fullmatch(final):
         raise InputError(f'{place}: "answer" must be a number, or end in "#### " and a number')
     case_id = f"maths-{digest(ascii(question))[:12]}"
     meta = {"expected": "answer", "answer": last_number(final), "request": case_id}
