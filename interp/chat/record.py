@@ -59,3 +59,12 @@ class Trajectory:
     def answered(self) -> bool:
         """Whether the conversation ends in an assistant turn, which is then the one under study."""
         return bool(self.messages) and self.messages[-1]["role"] == "assistant"
+
+    @property
+    def prefill(self) -> str:
+        """`meta["prefill"]`: raw text that starts the last assistant turn for the model.
+
+        It is the end of the prompt, and a `reasoning` span. The turn holds only what follows it.
+        """
+        text = self.meta.get("prefill")
+        return text if isinstance(text, str) else ""

@@ -199,6 +199,13 @@ def _render_trajectory(chat: ChatFormat, run: Trajectory, turn: int | None) -> R
     if history.tools:
         parts.append(("tools", *history.tools, None))
 
+    if run.prefill and studied >= len(run.messages) - 1:
+        more_ids, more_offsets = continuation(chat, text, run.prefill)
+        parts.append(("reasoning", len(text), len(text) + len(run.prefill), None))
+        ids = np.concatenate([ids, more_ids])
+        offsets = np.concatenate([offsets, more_offsets + len(text)])
+        text, prompt_length = text + run.prefill, len(ids)
+
     if studied < len(run.messages):
         message = run.messages[studied]
         reply, reply_parts, tool_format = written_turn(chat, history, message, run.tools)

@@ -39,6 +39,9 @@ def request_for(server: Server, run: Trajectory) -> dict[str, Any]:
             request["messages"] = prompts.as_text(run.messages, run.tools, shown == "in_user_turn")
         except InputError as error:
             raise InputError(f"example {run.id!r}: {error}") from None
+    if run.prefill:
+        request["messages"].append({"role": "assistant", "content": run.prefill})
+        request |= {"continue_final_message": True, "add_generation_prompt": False}
     if (thinking := run.meta.get("enable_thinking", server.thinking)) is not None:
         request["chat_template_kwargs"] = {"enable_thinking": thinking}
     try:
