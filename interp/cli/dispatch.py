@@ -73,6 +73,16 @@ COMMANDS = {
         "interp.study.benchmarks.abstention_config:AbstentionConfig",
         "interp.study.benchmarks.abstention:run",
     ),
+    "bench faithfulness": Command(
+        "measure whether a model's answer follows the reasoning that it shows",
+        "interp.study.benchmarks.faithfulness_config:FaithfulnessConfig",
+        "interp.study.benchmarks.faithfulness:run",
+    ),
+    "bench grounding": Command(
+        "measure made-up arguments, what detects them, and what a guard changes",
+        "interp.study.benchmarks.grounding.config:GroundingConfig",
+        "interp.study.benchmarks.grounding.pipeline:run",
+    ),
     "train drift": Command(
         "train and compare checkpoints, to test what reasoning RL does to hallucination",
         "interp.study.drift.config:DriftConfig",
