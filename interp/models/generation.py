@@ -68,8 +68,12 @@ def generate_edited(
     out: PathLike | None = None,
     editor: Editor = lambda _: (),
     effects: Mapping[str, Any] = {},
+    watch: Callable[[list[int]], None] = lambda _: None,
 ) -> list[Trajectory]:
-    """`generate` under edits. `out` sees where they are; `effects` must tell it what they do."""
+    """`generate` under edits. `out` sees where they are; `effects` must tell it what they do.
+
+    `watch` is shown a reply's tokens so far, after each one but its last.
+    """
     from interp.models.decoding import Sampling, decode
     from interp.models.jobs import Job
     from interp.models.loading import load
@@ -87,8 +91,13 @@ def generate_edited(
             return True
         return tokens[-1] in stops
 
+    def watched(tokens: list[int]) -> bool:
+        if not (done := finished(tokens)):
+            watch(tokens)
+        return done
+
     def work(todo: list[int]) -> Iterator[dict[str, Any]]:
-        sampling = Sampling(temperature, max_new_tokens, finished)
+        sampling = Sampling(temperature, max_new_tokens, watched)
         for at, tokens in decode(
             model, [jobs[i] for i in todo], [seeds[i] for i in todo], sampling
         ):
