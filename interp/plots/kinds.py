@@ -6,11 +6,21 @@ import numpy as np
 
 from interp.errors import InputError
 from interp.plots.chart import Chart
-from interp.plots.drawings import cka, divergence, drift, lens, patching, probes, rates, steering
+from interp.plots.drawings import (
+    cka,
+    divergence,
+    drift,
+    lens,
+    patching,
+    probes,
+    rates,
+    scores,
+    steering,
+)
 
 KINDS = {
     name: kind
-    for module in (probes, cka, divergence, patching, steering, lens, rates, drift)
+    for module in (probes, cka, divergence, patching, steering, lens, rates, scores, drift)
     for name, kind in module.KINDS.items()
 }
 

@@ -1,0 +1,1 @@
+"""`interp bench grounding`: made-up arguments, their detectors, and the closed loop."""
