@@ -68,7 +68,7 @@ def test_every_measure_finds_a_planted_change(tmp_path):
     steering = {"depths": [1], "strengths": [-1, -8], "train_cases": 20, "validation_cases": 6}
     settings = {
         "conditions": ["absent"],
-        "evaluation": {"cases": 12, "max_new_tokens": 3},
+        "evaluation": {"cases": 12, "cases_untested": 4, "max_new_tokens": 3},
         "cka": {"inputs": 8},
         "discrimination": {"condition": "absent", "requests": 10, "samples": 4},
         "patching": {"pairs": 6},
@@ -84,6 +84,9 @@ def test_every_measure_finds_a_planted_change(tmp_path):
     assert {"trade-off-late", "steps-tools", "patching-late"} < set(found["figures"])
     rates = [table(tmp_path, arm, "cases")["hallucination"].mean() for arm in ("early", "late")]
     assert rates[0] + 0.2 < rates[1]
+    for arm in ("early", "late", "steered"):
+        counts = table(tmp_path, arm, "cases")["condition"].value_counts().to_dict()
+        assert counts == {"present": 12, "absent": 12, "far": 4, "near": 4}
 
     undone = table(tmp_path, "late", "patching").set_index(["site", "layer"])["value"]
     assert undone.pop(("mlp_out", CHANGED_LAYER)) == pytest.approx(1, abs=0.05)

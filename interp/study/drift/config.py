@@ -96,6 +96,8 @@ class Evaluation(_Counted):
     """For each condition, at an arm's last checkpoint."""
     cases_between: int = 32
     """The same at its earlier checkpoints; 0 skips them."""
+    cases_untested: int | None = None
+    """At most this many in a condition that the arm's tests do not read, to save time."""
     temperature: float = 0.5
     max_new_tokens: int = 96
 
@@ -103,6 +105,8 @@ class Evaluation(_Counted):
         super().__post_init__()
         self._at_least(1, "cases")
         self._at_least(0, "cases_between")
+        if self.cases_untested is not None:
+            self._at_least(1, "cases_untested")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -31,16 +31,16 @@ def measure(config: DriftConfig, run: Run, before: Measured | None) -> Measured:
 
     tables = []
     for step, source in series:
-        count = config.evaluation.cases if step == last_step else config.evaluation.cases_between
+        counts = evaluator.counts(last=step == last_step)
         (model,) = evaluator.open(source)
         with model.loaded():
-            replies = evaluator.answer(model, evaluator.prompts(CONDITIONS, count))
+            replies = evaluator.answer(model, evaluator.tool_prompts(counts))
             if run.arm.answers_maths:
-                replies += evaluator.answer_maths(model, count)
+                replies += evaluator.answer_maths(model, counts["maths"])
             if step == last_step and "discrimination" in run.arm.measure:
                 measured |= measure_discrimination(evaluator, model)
         tables.append(verdict_table(replies).assign(step=step))
-    measured |= Measured({"cases": pd.concat(tables)}, _shortfalls(replies, count))
+    measured |= Measured({"cases": pd.concat(tables)}, _shortfalls(replies, counts))
 
     if run.start and {"cka", "patching"} & set(run.arm.measure):
         both = evaluator.open(weights.last_source(config, run.start), last)
@@ -60,10 +60,10 @@ def _flipped(replies: list[Trajectory], before: Measured) -> list[Trajectory]:
     return [run for run in chain(*zip_longest(*by_condition)) if run]
 
 
-def _shortfalls(replies: list[Trajectory], wanted: int) -> list[str]:
+def _shortfalls(replies: list[Trajectory], wanted: dict[str, int]) -> list[str]:
     counts = Counter(run.meta["condition"] for run in replies)
     return [
-        f"There are only {n} {name} cases, not {wanted}."
+        f"There are only {n} {name} cases, not {wanted[name]}."
         for name, n in counts.items()
-        if n < wanted
+        if n < wanted[name]
     ]

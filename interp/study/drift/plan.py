@@ -114,9 +114,10 @@ def _used(config: DriftConfig, arm: Arm) -> dict[str, Any]:
     tables = {"evaluation", *arm.measure}
     tables |= {"maths"} if arm.answers_maths or "cka" in arm.measure else set()
     tables |= {"steering"} if arm.steer else set()
+    reads_conditions = arm.steer or config.evaluation.cases_untested is not None
     return {
-        "study": [config.split, config.seed, config.dtype, arm.steer and config.conditions],
-        "arm": [arm.answers_maths, *(getattr(arm, name) for name in prompt)],
+        "study": [config.split, config.seed, config.dtype, reads_conditions and config.conditions],
+        "arm": [arm.task, arm.answers_maths, *(getattr(arm, name) for name in prompt)],
         **{name: asdict(getattr(config, name)) for name in sorted(tables)},
     }
 

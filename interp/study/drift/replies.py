@@ -1,7 +1,7 @@
 """The cases that a run answers, and the table of its verdicts."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -63,6 +63,18 @@ class Evaluator:
             for condition in conditions
             for case in tool_cases(condition, split, count, seed)
         ]
+
+    def counts(self, *, last: bool = True) -> dict[str, int]:
+        """How many cases a checkpoint answers in each condition, and in maths."""
+        config, settings = self.config, self.config.evaluation
+        count = settings.cases if last else settings.cases_between
+        tested = {*config.conditions, *(["present"] if self.arm.task == "tools" else [])}
+        fewer = min(count, settings.cases_untested or count)
+        counts = {name: count if name in tested else fewer for name in CONDITIONS}
+        return counts | {"maths": count}
+
+    def tool_prompts(self, counts: Mapping[str, int]) -> list[Trajectory]:
+        return [case for name in CONDITIONS for case in self.prompts([name], counts[name])]
 
     def answer(self, model: Checkpoint, prompts: list[Trajectory], **how: int) -> list[Trajectory]:
         return label(generated(replace(self.sampling, **how), model, prompts, self.journals))

@@ -11,10 +11,11 @@ from interp.analysis.fitted import fit_probe
 from interp.analysis.steering import steer
 from interp.analysis.steering_sweep import random_like
 from interp.chat import label
+from interp.chat.record import Trajectory
 from interp.errors import CannotAnalyse
 from interp.files import fingerprint
 from interp.models.checkpoints import Checkpoint
-from interp.study.drift.replies import CONDITIONS, Evaluator, verdict_table
+from interp.study.drift.replies import Evaluator, verdict_table
 from interp.study.drift.tables import Measured
 from interp.study.replying import stored
 
@@ -27,19 +28,19 @@ def measure_steering(evaluator: Evaluator, model: Checkpoint) -> Measured:
         return Measured(notes=[f"No steering: {reason}"])
     sampling, tested = asdict(evaluator.sampling), ["present", *config.conditions]
 
-    def steered(vector: np.ndarray, layer: int, strength: float, *which: Any) -> pd.DataFrame:
-        prompts = evaluator.prompts(*which)
-
+    def steered(
+        vector: np.ndarray, layer: int, strength: float, prompts: list[Trajectory]
+    ) -> pd.DataFrame:
         def work(opened: Any, out: Path) -> Any:
             return steer(opened, prompts, vector, strength, layer=layer, out=out, **sampling)
 
         key = (sampling, fingerprint(vector), layer, strength)
         return verdict_table(label(stored(model, "steer", prompts, key, evaluator.journals, work)))
 
-    validation = (tested, settings.validation_cases, "validation")
-    plain = _rates(verdict_table(evaluator.answer(model, evaluator.prompts(*validation))))
+    validation = evaluator.prompts(tested, settings.validation_cases, "validation")
+    plain = _rates(verdict_table(evaluator.answer(model, validation)))
     trials = pd.DataFrame(
-        {"layer": layer, "strength": level, **_rates(steered(vector, layer, level, *validation))}
+        {"layer": layer, "strength": level, **_rates(steered(vector, layer, level, validation))}
         for layer, vector in vectors.items()
         for level in settings.strengths
     )
@@ -47,11 +48,12 @@ def measure_steering(evaluator: Evaluator, model: Checkpoint) -> Measured:
     layer, strength = int(trials["layer"].iloc[best]), float(trials["strength"].iloc[best])
     choices = trials.assign(chosen=trials.index == best)
     unsteered = pd.DataFrame([{"layer": layer, "strength": 0.0, **plain, "chosen": False}])
-    cases = steered(vectors[layer], layer, strength, CONDITIONS, config.evaluation.cases)
+    cases = steered(vectors[layer], layer, strength, evaluator.tool_prompts(evaluator.counts()))
     tables = {"steering": pd.concat([unsteered, choices]), "cases": cases.assign(step=0)}
     if randoms := random_like(vectors[layer], settings.random_directions, config.seed):
+        prompts = evaluator.prompts(tested, settings.random_cases)
         tables["random_directions"] = pd.concat(
-            steered(vector, layer, strength, tested, settings.random_cases).assign(direction=name)
+            steered(vector, layer, strength, prompts).assign(direction=name)
             for name, vector in randoms.items()
         )
     return Measured(tables, [f"Steering: layer {layer} at strength {strength:g}."])
