@@ -6,7 +6,8 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+ROOT = Path(__file__).parents[1]
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 SMALL = 48
 
 
@@ -34,6 +35,8 @@ def test_runs_from_a_fresh_kernel_at_a_small_size(notebook, tmp_path):
     settings = code_cells(notebook)[0]
     settings.source, found = re.subn(r"SIZE = \d+", f"SIZE = {SMALL}", settings.source)
     assert found == 1
-    client = NotebookClient(notebook, resources={"metadata": {"path": tmp_path}})
+    (tmp_path / "figures").symlink_to(ROOT / "figures")
+    (folder := tmp_path / "notebooks").mkdir()
+    client = NotebookClient(notebook, resources={"metadata": {"path": folder}})
     client.execute(env=os.environ | {"TQDM_DISABLE": "1"})
     assert "<img" in nbformat.writes(notebook) and "No figure" not in nbformat.writes(notebook)

@@ -3,8 +3,7 @@
 import tomllib
 import types
 from collections.abc import Mapping
-from dataclasses import MISSING, asdict, dataclass, fields, is_dataclass, replace
-from importlib.resources import files
+from dataclasses import MISSING, asdict, dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -97,18 +96,6 @@ class StudyConfig(DataOptions, LoadOptions):
             raise InputError("pairs must be at least 0, and cka_examples at least 1")
         if self.after and not self.model:
             raise InputError("after needs model, the checkpoint that came before")
-
-
-def with_demo(config: StudyConfig) -> StudyConfig:
-    """The demo's settings, wherever `config` has none of its own."""
-    text = files("interp.study").joinpath("demo.toml").read_text(encoding="utf-8")
-    demo = checked_settings(StudyConfig, tomllib.loads(text), "the demo")
-    if config.data:
-        del demo["limit"]  # It sizes the built-in cases; a user's file is read whole.
-    unset = StudyConfig(out=config.out)
-    return replace(
-        config, **{k: v for k, v in demo.items() if getattr(config, k) == getattr(unset, k)}
-    )
 
 
 def read_settings(kind: type, path: PathLike) -> dict[str, Any]:

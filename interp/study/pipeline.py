@@ -19,7 +19,8 @@ from interp.errors import CannotAnalyse, InputError
 from interp.journal import locked
 from interp.models.checkpoints import Checkpoint, lineage
 from interp.study import findings
-from interp.study.config import StudyConfig, with_demo
+from interp.study.config import StudyConfig
+from interp.study.demo import with_demo
 from interp.study.folder import Finding, publish, read_data, step
 from interp.study.replying import generated, needs_examples
 
