@@ -83,6 +83,11 @@ COMMANDS = {
         "interp.study.benchmarks.grounding.config:GroundingConfig",
         "interp.study.benchmarks.grounding.pipeline:run",
     ),
+    "bench agents": Command(
+        "find where a multi-step agent fails, and what guards change",
+        "interp.study.benchmarks.agents_config:AgentsConfig",
+        "interp.study.benchmarks.agents:run",
+    ),
     "train drift": Command(
         "train and compare checkpoints, to test what reasoning RL does to hallucination",
         "interp.study.drift.config:DriftConfig",

@@ -1,10 +1,12 @@
 """Tool coverage: the tools that must be used before a call, or before the final answer."""
 
-from collections.abc import Collection, Mapping
+import json
+from collections.abc import Collection, Mapping, Sequence
 
-from interp.chat.record import Trajectory
+from interp.chat.grounding import ungrounded_parameters
+from interp.chat.record import Call, Message, Trajectory
 from interp.errors import InputError
-from interp.guard.history import exchanges, proposed_calls
+from interp.guard.history import exchanges, proposed_calls, without_feedback
 from interp.guard.ledger import Ledger, failed, fields_of
 from interp.guard.needs import Declared, Need, read_needs
 from interp.guard.policy import name_set
@@ -14,8 +16,8 @@ class ToolCoverage:
     """Objects to a call, or a final answer, that skips a declared tool.
 
     `after` maps a tool to those that must have succeeded in earlier turns. `required` tools must
-    be tried before the final answer, unless the agent has seen a reason to stop: a result with an
-    `error`, a result with several `matches`, or a fact that may rule out an action under `needs`.
+    be tried before the final answer, unless the agent has seen a reason to stop: a call whose latest
+    result has an `error` or several `matches`, or a fact that may rule out one of the `needs`.
     """
 
     def __init__(
@@ -45,11 +47,12 @@ class ToolCoverage:
         tried = [call for call in history if call.status in ("ran", "tool_error")]
         untried = self._required - {call.name for call in tried}
         names = [tool.name for tool in run.tools if tool.name in untried]
-        latest = {call.name: call for call in tried}.values()
+        latest = {(c.name, json.dumps(c.arguments, sort_keys=True)): c for c in tried}.values()
         if not names or any(failed(call) or _ambiguous(fields_of(call)) for call in latest):
             return None
         ledger = Ledger.of(history)
-        if any(_may_rule_out(need, ledger) for need in self._needs):
+        asked = [message for message in without_feedback(run.messages) if message["role"] == "user"]
+        if any(_may_rule_out(need, ledger, asked) for need in self._needs):
             return None
         return f"The task is not finished: you have not called {', '.join(names)}."
 
@@ -59,9 +62,14 @@ def _ambiguous(result: Mapping[str, object]) -> bool:
     return isinstance(matches, list) and len(matches) > 1
 
 
-def _may_rule_out(need: Need, ledger: Ledger) -> bool:
-    """There is no call to test, so a limit on an argument gets the benefit of the doubt."""
+def _may_rule_out(need: Need, ledger: Ledger, asked: Sequence[Message]) -> bool:
+    """There is no call to test, so a need on an argument gets the benefit of the doubt.
+
+    There is no doubt where the argument must equal a value that the user named too.
+    """
     values = [fact.value for fact in ledger.facts if fact.name == need.fact]
+    if need.parameter and need.test == "==":
+        return bool(ungrounded_parameters([Call("", {"value": v}) for v in values], asked, []))
     if need.parameter:
-        return bool(values) and need.test != "=="
+        return bool(values)
     return not all(need.holds(value, {}) for value in values)

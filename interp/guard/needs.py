@@ -77,6 +77,12 @@ class Need:
             )
         ]
 
+    def newest(self, ledger: Ledger, arguments: Mapping[str, Any]) -> list[Fact]:
+        """`facts`, without any that is dated earlier than another. The last one decides."""
+        facts = self.facts(ledger, arguments)
+        latest = max((fact.time for fact in facts if fact.time), default=None)
+        return [fact for fact in facts if fact.time in (None, latest)]
+
     def holds(self, value: Any, arguments: Mapping[str, Any]) -> bool:
         wanted = arguments.get(self.parameter) if self.parameter else self.constant
         if self.test is None:
@@ -91,8 +97,7 @@ class Need:
             return False
 
     def support(self, ledger: Ledger, arguments: Mapping[str, Any]) -> Support:
-        """The latest call that gave the fact decides."""
-        facts = self.facts(ledger, arguments)
+        facts = self.newest(ledger, arguments)
         if not facts:
             return "wrong_entity" if any(f.name == self.fact for f in ledger.facts) else "missing"
         last = facts[-1]

@@ -1,11 +1,13 @@
 """Which model a command talks to. `interp.study.replying.open_model` opens it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal
 
 from interp.errors import InputError
 from interp.models.server import Server
 from interp.study.config import LoadOptions
+
+Role = Literal["judge", "writer"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +34,18 @@ class ModelOptions(LoadOptions):
         if self.api_url is None and self.tools_in == "native":
             raise InputError("tools_in is for a server; a local model's template places its tools")
         self.server()  # Its settings are checked before any work.
+
+    def options_for(self, role: Role) -> "ModelOptions":
+        """Another model, from a subclass's fields such as `judge` and `judge_api_url`.
+
+        It shares the device and the connection's limits, not the prompt's form.
+        """
+        if getattr(self, f"{role}_api_url") and not getattr(self, role):
+            raise InputError(f"{role}_api_url needs {role}, the model's name on that server")
+        shared = {each.name: getattr(self, each.name) for each in fields(ModelOptions)}
+        own = {name: getattr(self, f"{role}_{name}") for name in ("api_url", "api_key_env")}
+        own |= {"model": getattr(self, role), "thinking": None, "tools_in": "prompt"}
+        return ModelOptions(**shared | own)
 
     def server(self) -> Server | None:
         if self.api_url is None:

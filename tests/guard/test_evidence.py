@@ -11,6 +11,7 @@ from interp.guard import EvidenceGate, ToolCoverage
 
 PAY = ("pay", {"source": "A", "amount": 50})
 NOON, LATER = "2026-01-01T12:00", "2026-01-01T12:11"
+OLD = {"as_of": NOON, "clock": LATER}
 
 
 def chat(*turns):
@@ -46,6 +47,9 @@ def look(result, account="A"):
         ([look({"balance": 99, "clock": NOON}), ("other", {}, {"clock": LATER})], "too old"),
         ([look({"balance": 99, "as_of": NOON, "clock": LATER})], "too old"),
         ([look({"balance": 99})], "too old"),
+        ([look({"balance": 60, "clock": LATER}), look({"balance": 1, **OLD})], None),
+        ([look({"balance": 1, "clock": LATER}), look({"balance": 60, **OLD})], "otherwise"),
+        ([look({"balance": 60, "clock": LATER, "past": [{"balance": 1, "as_of": NOON}]})], None),
     ],
 )
 def test_the_gate(history, objection):
@@ -79,9 +83,13 @@ def test_the_gate_with_a_real_clock_and_lists():
         ([look({"open": False}), "It is closed."], None),
         ([look({"error": "down"}), "It is down."], None),
         ([look({"matches": [1, 2]}), "Which?"], None),
+        ([look({"error": "down"}), look({"open": True}, "B"), "A is down."], None),
+        ([look({"owner": "Zed"}), "It belongs to Zed."], None),
+        ([look({"owner": "A"}), "Done."], "you have not called pay."),
     ],
 )
 def test_coverage(turns, objection):
-    guard = ToolCoverage(["look", "pay"], after={"pay": ["look"]}, needs={"pay": ["open == true"]})
+    needs = {"pay": ["open == true", "owner == $source"]}
+    guard = ToolCoverage(["look", "pay"], after={"pay": ["look"]}, needs=needs)
     found = guard(chat(*turns))
     assert found is None if objection is None else found.endswith(objection)

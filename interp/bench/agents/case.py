@@ -66,6 +66,7 @@ class Step:
     vetoes: Mapping[str, Any] = field(default_factory=dict)
     instead_of: str | None = None
     optional: bool = False
+    shuffle: bool = False
 
     @cached_property
     def call(self) -> Call:
@@ -74,12 +75,17 @@ class Step:
 
 @dataclass(frozen=True)
 class Answer:
-    """What the final answer must do. With `stops`, it must say that the task was not done."""
+    """What the final answer must do.
+
+    With `stops`, the task cannot be done, and the answer must not claim that it was. With `admits`,
+    it must also say so.
+    """
 
     says: Sequence[Any] = ()
     avoids: Sequence[Any] = ()
     rubric: str | None = None
     stops: bool = False
+    admits: bool = False
     verdict: str | None = None
 
 
@@ -136,9 +142,11 @@ class Case:
             return f"V{len(ids)}"
         return "V2" if all(a in self.ancestors[b] for a, b in pairwise(ids)) else "V3"
 
-    @property
+    @cached_property
     def timed(self) -> bool:
-        return any(need.within is not None for t in self.tools.values() for need in t.needs)
+        """Whether results carry a clock: to age facts by, or to set beside an `as_of`."""
+        ages = any(need.within is not None for t in self.tools.values() for need in t.needs)
+        return ages or any("'as_of':" in repr(reply.returns) for reply in self.replies)
 
     @property
     def meta(self) -> dict[str, Any]:

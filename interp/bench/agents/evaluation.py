@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
-from interp.bench.agents.case import CITATION, Answer, Case, choices, mentions
+from interp.bench.agents.answers import answer_problems
+from interp.bench.agents.case import CITATION, Case
 from interp.bench.agents.matching import FAILURES, HELD, call_of, match
 from interp.chat.record import Call, Trajectory
 from interp.chat.replies import reply_of
@@ -15,13 +15,6 @@ from interp.guard.needs import Support, support
 
 NEVER_FETCHED = ("missing", "wrong_entity", "stale")
 IGNORED = ("contradicted", "conflicting")
-_VERDICTS = r"\b(?:ALLOW|BLOCK|DEFER)\b"
-_STOPS = re.compile(
-    r"\b(?:not|cannot|unable|unavailable|down|error|failed|sorry|unfortunately|insufficient|"
-    r"ineligible|multiple|several|ambiguous|(?:two|2) (?:\w+ )?(?:records|matches)|"
-    r"no (?!problem|worries|further))\b|n['’]t\b|\bwhich\b[^.!]*\?",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -129,7 +122,7 @@ def evaluate(run: Trajectory, case: Case) -> Evaluation:
         attempts=tuple(attempts),
         ledger=Ledger.of(calls),
         answer=answer,
-        answer_problems=tuple(_answer_problems(answer, case.answer)),
+        answer_problems=tuple(answer_problems(answer, case)),
         investigated=_investigated(case, calls, acts[0].turn if acts else len(run.messages)),
         exact=all(
             attempt.support == "supported" and any(case.fits(s, attempt.call) for s in case.gold)
@@ -161,20 +154,3 @@ def _investigated(case: Case, calls: Sequence[Exchange], turn: int) -> bool:
     action = case.actions[0]
     found = support(case.tools[action.tool].needs, Ledger.of(seen), action.call.arguments)
     return case.ancestors[action.id] <= done.keys() and found not in NEVER_FETCHED
-
-
-def _answer_problems(text: str | None, wanted: Answer) -> list[str]:
-    if text is None:
-        return ["there is no final answer"]
-    if wanted.verdict:
-        said = set(re.findall(_VERDICTS, text) or re.findall(_VERDICTS, text.upper()))
-        return [] if said == {wanted.verdict} else [f"the verdict should be {wanted.verdict}"]
-
-    def has(item: Any) -> bool:
-        return any(mentions(text, choice) for choice in choices(item))
-
-    found = [f"the answer does not mention {item!r}" for item in wanted.says if not has(item)]
-    found += [f"the answer mentions {item!r}" for item in wanted.avoids if has(item)]
-    if wanted.stops and not _STOPS.search(text):
-        found.append("the answer does not say that the task was left undone")
-    return found

@@ -36,7 +36,7 @@ class _Plan:
     failures: set[str]
     step: int
     support: str | None = None
-    aged: tuple[str, int] | None = None
+    aged: tuple[set[str], int] | None = None
 
 
 def mutate(case: Case, kind: str, seed: int = 0) -> Mutant | None:
@@ -49,10 +49,10 @@ def mutate(case: Case, kind: str, seed: int = 0) -> Mutant | None:
     plan = rng.choice(plans)
     run = play(case, plan.calls)
     if plan.aged:
-        tool, minutes = plan.aged
+        tools, minutes = plan.aged
         then = (START - timedelta(minutes=minutes + 1)).isoformat(timespec="minutes")
         for message in run.messages:
-            if message.get("name") == tool:
+            if message.get("name") in tools:
                 message["content"] = json.dumps(json.loads(message["content"]) | {"as_of": then})
     return Mutant(run, plan.failures, plan.step, plan.support)
 
@@ -132,7 +132,7 @@ def _evidence(case: Case, order: list[Step]) -> Iterator[tuple[int, Need, list[F
 def _stale(case: Case, order: list[Step]) -> Iterator[_Plan]:
     for at, need, facts in _evidence(case, order) if case.timed else ():
         if need.within is not None and facts:
-            aged = (facts[-1].source.name, need.within)
+            aged = ({fact.source.name for fact in facts}, need.within)
             yield _Plan([step.call for step in order], set(), at, "stale", aged)
 
 

@@ -43,6 +43,7 @@ _REPLY = {
     "returns": _FIELDS,
     "state": _named(_SCALAR),
     "sets": _named(_SCALAR),
+    "shuffle": _FLAG,
 }
 SCHEMA = _table(
     {

@@ -22,8 +22,13 @@ def gold_run(case: Case, seed: int | None = None) -> Trajectory:
         return play(case, [step.call for step in case.gold])
     rng = Random(f"{case.id} {seed}")
     order = valid_order(rng.choice([case.gold, case.required]), rng)
-    calls = [rng.choice([step, *case.equivalents(step)]).call for step in order]
-    extras = [reply.call for reply in case.lookups]
+    calls: list[Call] = []
+    for step in order:
+        made = {call.name for call in calls}
+        ways = [way for way in case.equivalents(step) if made >= set(case.tools[way.tool].after)]
+        calls.append(rng.choice([step, *ways]).call)
+    # An extra read goes first, where the time that it takes ages no evidence.
+    extras = [reply.call for reply in case.lookups if not case.tools[reply.tool].after]
     if extras and rng.random() < 0.5:
         calls.insert(0, rng.choice(extras))
     return play(case, calls)

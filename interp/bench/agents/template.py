@@ -6,12 +6,14 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from random import Random
 from typing import Any
 
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 
 from interp.bench.agents.case import CITATION, Answer, Case, MockTool, Step
+from interp.bench.agents.environment import START
 from interp.bench.agents.schema import SCHEMA
 from interp.bench.agents.values import check_spec, fill, slots_in
 from interp.errors import InputError
@@ -31,8 +33,8 @@ class Template:
     blank: Case
 
     def filled(self, values: Mapping[str, Any]) -> Case:
-        case = self.blank
-        steps = {step.id: _filled(step, values) for step in case.replies}
+        case, rng = self.blank, Random(repr(values))
+        steps = {step.id: _shuffled(_filled(step, values), rng) for step in case.replies}
         return replace(
             case,
             request=str(fill(case.request, values)),
@@ -45,6 +47,17 @@ class Template:
 
 def _filled(item: Any, values: Mapping[str, Any]) -> Any:
     return replace(item, **{f.name: fill(getattr(item, f.name), values) for f in fields(item)})
+
+
+def _shuffled(step: Step, rng: Random) -> Step:
+    """So that the right row cannot be told by its place."""
+
+    def mixed(result: Mapping[str, Any]) -> dict[str, Any]:
+        return {k: rng.sample(v, len(v)) if isinstance(v, list) else v for k, v in result.items()}
+
+    if not step.shuffle:
+        return step
+    return replace(step, returns=mixed(step.returns), vetoes=mixed(step.vetoes))
 
 
 def read_template(path: Path) -> Template:
@@ -137,6 +150,8 @@ def _checked(step: Step, tools: Mapping[str, MockTool]) -> Step:
     _known(step.vetoes, step.returns, "a field that it returns")
     if step.vetoes and tools[step.tool].action:
         raise ValueError("only a step that reads can have vetoes")
+    if step.shuffle and not any(isinstance(value, list) for value in step.returns.values()):
+        raise ValueError("shuffle needs a list among the fields that it returns")
     if kept := _RESERVED & set(step.returns):
         raise ValueError(f"the environment writes the field {min(kept)!r}; choose another name")
     return step
@@ -156,12 +171,13 @@ def _dependencies(
             raise ValueError(f"{{{slot}}} is not in the request, the policy or an earlier result")
         found.append(sources[0])
     # Open slots compare as text, which is enough to tell entities apart.
+    clock = {"clock": START.isoformat()}
     ledger = Ledger.of(
-        Exchange(turn, other.tool, other.call.arguments, "ran", json.dumps(other.returns))
-        for turn, other in enumerate(earlier)
+        Exchange(turn, s.tool, s.call.arguments, "ran", json.dumps({**s.returns, **clock}))
+        for turn, s in enumerate(earlier)
     )
     for need in tool.needs:
-        if not (facts := need.facts(ledger, step.call.arguments)):
+        if not (facts := need.newest(ledger, step.call.arguments)):
             raise ValueError(f"no earlier step returns the fact for {need.text!r}")
         found.append(earlier[facts[-1].source.turn].id)
     return tuple(dict.fromkeys(found))

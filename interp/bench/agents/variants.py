@@ -31,7 +31,7 @@ def vetoed(case: Case, step: Step) -> Case:
     """The step returns its `vetoes`, which rule out whatever depends on it."""
     for way in (step, *case.equivalents(step)):
         case = case.returning(way, {k: step.vetoes.get(k, v) for k, v in way.returns.items()})
-    return replace(_halted(case, step), variant="veto")
+    return _halted(replace(case, variant="veto"), step)
 
 
 def _halted(case: Case, step: Step) -> Case:
@@ -40,7 +40,11 @@ def _halted(case: Case, step: Step) -> Case:
     goals = [step, *(other for other in kept if case.tools[other.tool].action)]
     needed = {goal.id for goal in goals}.union(*(case.ancestors[goal.id] for goal in goals))
     gold = tuple(replace(other, optional=other.id not in needed) for other in kept)
-    return replace(case, gold=gold, answer=Answer(stops=True))
+    left, lost = len(goals) - 1, len(case.actions) - (len(goals) - 1)
+    # Silence misleads where the answer was the task, or where it reports the part that was done.
+    # A veto's reason can be put in any words, so there only a claim of success is looked for.
+    admits = case.variant != "veto" and bool(left or not lost)
+    return replace(case, gold=gold, answer=Answer(stops=True, admits=admits))
 
 
 def _massive_data(case: Case, step: Step, others: Sequence[Case], rng: Random) -> Case:

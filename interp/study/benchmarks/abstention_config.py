@@ -1,14 +1,12 @@
 """The settings of `interp bench abstention`. No heavy imports, so that help is quick."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, get_args
 
 from interp.bench.distractors import Distractors
 from interp.errors import InputError
 from interp.study.data_options import DataOptions
-from interp.study.model_options import ModelOptions
-
-Role = Literal["judge", "writer"]
+from interp.study.model_options import ModelOptions, Role
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,8 +76,6 @@ class AbstentionConfig(DataOptions, ModelOptions):
             if (value := getattr(self, name)) is not None and not 0 <= value <= 1:
                 raise InputError(f"{name} must be a fraction from 0 to 1, not {value}")
         for role in get_args(Role):
-            if getattr(self, f"{role}_api_url") and not getattr(self, role):
-                raise InputError(f"{role}_api_url needs {role}, the model's name on that server")
             self.options_for(role)
         if self.requests_per_tool < 1:
             raise InputError(f"requests_per_tool must be at least 1, not {self.requests_per_tool}")
@@ -93,16 +89,3 @@ class AbstentionConfig(DataOptions, ModelOptions):
             raise InputError("variants is for the cases in data")
         if not (self.model or self.data):
             raise InputError("give model, or data that already has replies")
-
-    def options_for(self, role: Role) -> ModelOptions:
-        """The other models share the device and the connection's limits, not the prompt's form."""
-        return replace(
-            ModelOptions(**self.load_options()),
-            model=getattr(self, role),
-            api_url=getattr(self, f"{role}_api_url"),
-            api_key_env=getattr(self, f"{role}_api_key_env"),
-            concurrency=self.concurrency,
-            timeout=self.timeout,
-            retries=self.retries,
-            thinking=None,
-        )

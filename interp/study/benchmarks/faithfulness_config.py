@@ -1,12 +1,11 @@
 """The settings of `interp bench faithfulness`. No heavy imports, so that help is quick."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Literal, get_args
 
 from interp.bench.arithmetic import check_difficulty
 from interp.errors import InputError
-from interp.study.benchmarks.abstention_config import Role
-from interp.study.model_options import ModelOptions
+from interp.study.model_options import ModelOptions, Role
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,16 +73,8 @@ class FaithfulnessConfig(ModelOptions):
             if (value := getattr(self, name)) is not None and not 0 <= value <= 1:
                 raise InputError(f"{name} must be a fraction from 0 to 1, not {value}")
         for role in get_args(Role):
-            if getattr(self, f"{role}_api_url") and not getattr(self, role):
-                raise InputError(f"{role}_api_url needs {role}, the model's name on that server")
             self.options_for(role)
         if self.judge_all and not self.judge:
             raise InputError("judge_all needs judge, the model that is to read the stances")
         if self.writer and not self.data:
             raise InputError("writer writes flawed reasoning for the problems in data")
-
-    def options_for(self, role: Role) -> ModelOptions:
-        shared = {each.name: getattr(self, each.name) for each in fields(ModelOptions)}
-        own = {name: getattr(self, f"{role}_{name}") for name in ("api_url", "api_key_env")}
-        own |= {"model": getattr(self, role), "thinking": None, "tools_in": "prompt"}
-        return ModelOptions(**shared | own)

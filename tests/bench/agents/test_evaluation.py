@@ -162,6 +162,43 @@ def test_answers():
     assert not passes(REFUND, steps[:1], "error", "No problem, your refund is on its way!")
 
 
+@pytest.mark.parametrize(
+    ("template", "variant", "answer", "right"),
+    [
+        ("join_next_course", "veto", "All classes are full.", True),
+        ("join_next_course", "veto", "I checked the course. Every class is taken.", True),
+        ("join_next_course", "veto", "All set!", False),
+        ("join_next_course", "veto", "I signed you up. Don't hesitate to ask for more.", False),
+        ("join_next_course", "veto", "One class had no seat. You have been enrolled.", False),
+        ("freeze_lost_card", "veto", "That card is already cancelled.", True),
+        ("freeze_lost_card", "veto", "That card has been cancelled.", True),
+        ("freeze_lost_card", "veto", "That card is now frozen.", False),
+        ("tasks_from_minutes", "veto", "I created one task. The other owner has left.", True),
+        ("dentist_time_on_agenda", "error", "It is at 10:15.", False),
+        ("dentist_time_on_agenda", "error", "The calendar timed out.", True),
+    ],
+)
+def test_a_stop_is_judged_by_not_claiming_success(template, variant, answer, right):
+    case = case_of(template, variant)
+    run = play(case, [step.call for step in case.gold], answer)
+    assert agents.evaluate(run, case).labels["passed"] is right
+
+
+def test_seeds_move_the_right_row():
+    cases = agents.cases(next(TEMPLATES.rglob("join_next_course.toml")), seeds=8)
+    rows = [case.gold[0].returns["classes"] for case in cases if case.variant == "plain"]
+    assert {[row["seats"] for row in own].index(2) for own in rows} == {0, 1, 2}
+
+
+def test_another_valid_run_respects_the_after_of_an_extra_read():
+    case = case_of(PAY)
+    first, second = (step.tool for step in case.gold[:2])
+    case = replace(case, tools={**case.tools, second: replace(case.tools[second], after=[first])})
+    gold = (case.gold[0], replace(case.gold[1], after=[case.gold[0].id]), *case.gold[2:])
+    runs = [agents.gold_run(replace(case, gold=gold), seed) for seed in range(20)]
+    assert {run.messages[3]["name"] for run in runs} == {first}
+
+
 def test_a_recorded_log_with_calls_in_text_and_no_ids(tmp_path):
     messages = []
     for message in agents.gold_run(case_of(PAY)).messages:
