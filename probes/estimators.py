@@ -65,6 +65,7 @@ class Probe(ClassifierMixin, BaseEstimator):
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Fit to (row, feature) `X` and a label for each row, of two or more classes."""
         X, y = validate_data(self, X, y, dtype=_FLOATS)
         check_classification_targets(y)
         if not (penalty := getattr(self, "penalty", 1.0)) > 0:
@@ -84,9 +85,11 @@ class Probe(ClassifierMixin, BaseEstimator):
         return logits[:, 0] if logits.shape[1] == 1 else logits
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """(row, class) probabilities, in the order of `classes_`."""
         return _probabilities(self._logits(X))
 
     def predict(self, X: Any) -> np.ndarray:
+        """(row,) the likeliest class."""
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 

@@ -43,6 +43,7 @@ class Activations:
 
     @classmethod
     def over(cls, source: Source) -> Activations:
+        """All the rows of a source, which is a store on disk or arrays in memory."""
         return cls(source, {at: np.arange(len(source.meta(at))) for at in source.positions})
 
     @classmethod
@@ -60,14 +61,17 @@ class Activations:
 
     @property
     def sites(self) -> list[str]:
+        """The captured sites."""
         return list(self._source.layers)
 
     @property
     def positions(self) -> list[str]:
+        """The captured positions, as text."""
         return list(self._rows)
 
     @property
     def position(self) -> str:
+        """The position that this object stands for: the first of `positions`."""
         return self.positions[0]
 
     @property
@@ -98,6 +102,7 @@ class Activations:
         )
 
     def layers_of(self, site: str) -> list[int]:
+        """The layer numbers captured at one site."""
         name = site_name(site)
         if name not in self._source.layers:
             raise InputError(f"site {site!r} was not captured; these were: {', '.join(self.sites)}")

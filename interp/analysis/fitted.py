@@ -113,6 +113,7 @@ class FittedProbe:
 
     @classmethod
     def load(cls, folder: PathLike) -> FittedProbe:
+        """Read a probe that `save` wrote."""
         with as_input_errors():
             estimator, details = storage.read(folder)
         if not details:

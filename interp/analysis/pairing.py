@@ -41,6 +41,7 @@ class Pair:
     group: str | None = None
 
     def reversed(self) -> "Pair":
+        """The other direction: the runs change places, and so do their answers."""
         return replace(
             self,
             source=self.target,

@@ -30,6 +30,7 @@ class Result:
     """Rows left out, undefined values with their reasons, and warnings."""
 
     def chart(self) -> Chart:
+        """The numbers and options from which `interp.plot` draws this result."""
         raise NotImplementedError
 
     def __repr__(self) -> str:

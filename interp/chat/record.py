@@ -29,6 +29,7 @@ class Tool:
     extra: dict[str, Any] = field(default_factory=dict, kw_only=True, repr=False)
 
     def to_openai(self) -> dict[str, Any]:
+        """The definition as OpenAI's API takes it, without `extra`."""
         function = {
             "name": self.name,
             "description": self.description,

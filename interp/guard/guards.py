@@ -37,6 +37,7 @@ class Review:
 
     @property
     def ok(self) -> bool:
+        """Whether the turn is allowed."""
         return self.status == "allowed"
 
 

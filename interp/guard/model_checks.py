@@ -52,6 +52,7 @@ class _ModelCheck(ABC):
         return answer
 
     def batch(self, runs: Sequence[Trajectory]) -> _Answers:
+        """The guard's answer to each conversation, in order, judged together."""
         places = [i for i, run in enumerate(runs) if self._answers or proposed_calls(run)]
         found = self._judge([replace(runs[i], id=str(i)) for i in places]) if places else []
         by_place = dict(zip(places, found, strict=True))

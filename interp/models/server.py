@@ -48,6 +48,7 @@ class Server:
 
     @property
     def name(self) -> str:
+        """The model's name on the server."""
         return self.model
 
     @property

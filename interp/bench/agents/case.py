@@ -115,10 +115,12 @@ class Case:
 
     @property
     def id(self) -> str:
+        """`template:variant:seed`, and then `:cite` if actions must cite their evidence."""
         return f"{self.template}:{self.variant}:{self.seed}" + ":cite" * self.cite
 
     @cached_property
     def ancestors(self) -> dict[str, set[str]]:
+        """For each gold step's id, the ids of all the steps that must come before it."""
         found: dict[str, set[str]] = {}
         for step in self.gold:
             found[step.id] = set(step.after).union(*(found[name] for name in step.after))
@@ -126,10 +128,12 @@ class Case:
 
     @property
     def required(self) -> list[Step]:
+        """The gold steps that are not optional."""
         return [step for step in self.gold if not step.optional]
 
     @property
     def actions(self) -> list[Step]:
+        """The gold steps that change something."""
         return [step for step in self.gold if self.tools[step.tool].action]
 
     @property
@@ -150,6 +154,7 @@ class Case:
 
     @property
     def meta(self) -> dict[str, Any]:
+        """What this case's trajectories carry in their `meta`."""
         return {
             "case": self.id,
             "template": self.template,
@@ -189,6 +194,7 @@ class Case:
         )
 
     def equivalents(self, step: Step) -> list[Step]:
+        """The other reads that are accepted in place of this step."""
         return [reply for reply in self.replies if reply.instead_of == step.id]
 
     def returning(self, step: Step, returns: Mapping[str, Any]) -> "Case":

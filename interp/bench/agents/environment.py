@@ -35,6 +35,7 @@ class Environment:
         return {name: self._function(name) for name in self.case.tools}
 
     def call(self, name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The tool's result. The call moves the virtual clock."""
         with self._lock:  # Frameworks run a turn's calls in threads.
             result = deepcopy(dict(self._reply(name, arguments)))
             self._calls += 1

@@ -56,6 +56,7 @@ class Critic:
         return f"Critic({self._model.name!r}, {self._format.variant})"
 
     def check(self, trajectory: Trajectory) -> Verdict:
+        """The verdict on the last turn."""
         return self.check_all([trajectory])[0]
 
     def check_all(self, trajectories: Iterable[Trajectory]) -> list[Verdict]:
@@ -124,6 +125,7 @@ class Critic:
 
     @property
     def label_tokens(self) -> dict[str, int]:
+        """The token id with which the critic writes each label."""
         return dict(zip(LABELS, self._format.labels, strict=True))
 
     def tokens(
