@@ -7,7 +7,7 @@ CHECK_PYTHON := import sys; sys.version_info >= (3, 11) or sys.exit( \
 	"interp needs Python 3.11 or later, but %s is %s. Name another: make PYTHON=python3.11" \
 	% (sys.executable, sys.version.split()[0]))
 
-.PHONY: demo test lint benchmarks lab notebooks figures
+.PHONY: demo test lint benchmarks lab notebooks figures api
 # Two installs must not write to one environment at once, and timings need a quiet machine.
 .NOTPARALLEL:
 
@@ -34,8 +34,11 @@ notebooks: $(VENV)/.notebooks-installed
 figures: $(VENV)/.core-installed
 	$(BIN)/interp figures figures
 
+api: $(VENV)/.dev-installed
+	$(BIN)/python -m docs.make_api
+
 benchmarks: $(VENV)/.dev-installed
-	for name in capture generation patching probes scaling coverage_probes coverage_cka labeller; do \
+	for name in capture generation patching probes scaling coverage_probes coverage_cka labeller agent_guards; do \
 		$(BIN)/python -m benchmarks.$$name || exit; done
 
 # pip is the last thing that venv makes, so a half-made environment is made again.
