@@ -1,5 +1,3 @@
-import re
-import shlex
 import shutil
 import socket
 import weakref
@@ -17,6 +15,7 @@ import interp
 from interp.models import checkpoints
 from interp.plots import load_chart
 from tests.analysis.test_cka import textbook
+from tests.manual import ROOT, blocks
 from tests.running import planted, saved, summary
 from tests.tiny import tiny_network, tiny_tokenizer
 
@@ -170,16 +169,15 @@ def test_bad_options_are_refused_before_a_model_loads(tiny_folder, run, loads, b
 
 
 def test_the_manuals_script_and_command_agree(tiny_folder, run, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "cka.md").read_text(encoding="utf-8")
-    blocks = dict(re.findall(r"```(python|bash)\n(.*?)```", page, re.DOTALL))
+    python, bash = blocks(ROOT / "docs" / "cka.md")
     monkeypatch.chdir(tmp_path)
     shutil.copytree(tiny_folder, "sft")
     shutil.copytree(run, "rl")
     saved(planted(2), "tools.jsonl")
     saved(interp.cases("maths", limit=8), "maths.jsonl")
-    assert len(blocks["python"].splitlines()) <= 15
-    exec(blocks["python"], {})
-    found = summary(*shlex.split(blocks["bash"])[1:])
+    assert len(python.code.splitlines()) <= 15
+    python.run({})
+    found = summary(*bash.commands()[0])
     for script, command in [("cka", "cka"), ("difference", "cka_difference")]:
         for figure in (f"{script}.pdf", f"runs/cka/figures/{command}.pdf"):
             assert Path(figure).read_bytes().startswith(b"%PDF")

@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import pytest
 
 from interp.bench import agents
@@ -50,16 +47,3 @@ def test_seeds_change_the_values_and_nothing_else_does():
     few, many = agents.cases(SAMPLE, seeds=1), agents.cases(SAMPLE, seeds=3)
     assert few == many[: len(few)]
     assert len({case.request for case in many if case.protocol != "static"}) == 3
-
-
-def test_the_manuals_examples_run(tmp_path, monkeypatch):
-    docs = Path(__file__).parents[3] / "docs"
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("interp.bench.agents.building.TEMPLATES", SAMPLE)
-    for page in ("scenarios.md", "agents.md"):
-        text, names = (docs / page).read_text(), {}
-        for kind, block in re.findall(r"```(toml|python)\n(.*?)```", text, re.DOTALL):
-            if kind == "toml":
-                Path("refund.toml").write_text(block)
-            elif "interp.load" not in block:
-                exec(block, names)
