@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterable, Mapping
 
 from interp.chat.grounding import ungrounded_parameters
 from interp.chat.normalise import decoded
-from interp.chat.record import Call, Trajectory
+from interp.chat.record import Call, Tool, Trajectory
 from interp.errors import InputError
 from interp.guard.arguments import Schema, as_json
 from interp.guard.decision import Blocked
 from interp.guard.history import Exchange, exchanges, proposed_calls, status_of, without_feedback
+from interp.guard.ledger import fields_of
 from interp.guard.policy import name_set
 from interp.guard.proposals import offered_call, proposals
 
@@ -29,13 +30,14 @@ class ArgumentCheck:
 
     def __init__(self, *, grounded: bool | Collection[str] = False) -> None:
         self._grounded = grounded if isinstance(grounded, bool) else name_set(grounded, "grounded")
+        self._schemas: dict[str, Schema] = {}
 
     def __call__(self, run: Trajectory) -> str | None:
         tools, objections = {tool.name: tool for tool in run.tools}, []
         for proposal in proposals(run.messages[-1], run.tools):
             try:
                 call = offered_call(proposal, tools)
-                Schema(tools[call.name]).check(as_json(call.arguments))
+                self._schema(tools[call.name]).check(as_json(call.arguments))
             except Blocked as block:
                 objections.append(
                     f"{proposal.name}: {block}" if proposal.name in tools else str(block)
@@ -48,6 +50,13 @@ class ArgumentCheck:
                 )
         return _joined(objections)
 
+    def _schema(self, tool: Tool) -> Schema:
+        """Checking a schema costs far more than checking a call, so the last of a name is kept."""
+        kept = self._schemas.get(tool.name)
+        if kept is None or repr(kept.parameters) != repr(tool.parameters):
+            kept = self._schemas[tool.name] = Schema(tool)
+        return kept
+
     def _made_up(self, call: Call, run: Trajectory) -> list[str]:
         if not self._grounded:
             return []
@@ -59,7 +68,8 @@ class RepeatCheck:
     """Objects to a call that has already succeeded, if nothing can have changed since.
 
     Something may have once the user speaks, or another call runs whose tool is not `read_only`.
-    `repeatable` tools, such as one that polls or reads a clock, are never objected to.
+    `repeatable` tools, such as one that polls or reads a clock, are never objected to. Nor is a
+    read whose result had a `warning`, since that may be partial.
     """
 
     def __init__(
@@ -76,7 +86,8 @@ class RepeatCheck:
             if past.turn > since and past.status in _EXECUTED and isinstance(past.arguments, dict):
                 if past.name not in self._read_only:
                     standing.clear()
-                if _succeeded(past):
+                partial = past.name in self._read_only and fields_of(past).get("warning")
+                if _succeeded(past) and not partial:
                     standing.append(Call(past.name, past.arguments))
         objections = []
         for call in proposed_calls(run):

@@ -16,8 +16,8 @@ class ToolCoverage:
     """Objects to a call, or a final answer, that skips a declared tool.
 
     `after` maps a tool to those that must have succeeded in earlier turns. `required` tools must
-    be tried before the final answer, unless the agent has seen a reason to stop: a call whose latest
-    result has an `error` or several `matches`, or a fact that may rule out one of the `needs`.
+    be tried before the final answer, unless the agent has seen a reason to stop: a call whose
+    last result has an `error` or several `matches`, or a fact that may rule out one of the `needs`.
     """
 
     def __init__(

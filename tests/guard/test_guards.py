@@ -149,7 +149,15 @@ def test_arguments():
     assert "value of port" in ArgumentCheck(grounded=["port"])(chat(invented, *quoted, invented))
 
 
+def test_arguments_are_checked_against_the_schema_that_is_offered_now():
+    check, run = ArgumentCheck(), chat(call("tide"))
+    numbered = Tool("tide", "High water.", {"properties": {"port": {"type": "integer"}}})
+    found = [check(each) for each in (run, replace(run, tools=[numbered]), run)]
+    assert [bool(objection) for objection in found] == [False, True, False]
+
+
 OK = said("tool", "06:12")
+PARTIAL = said("tool", '{"warning": "Some rows are missing."}')
 
 
 @pytest.mark.parametrize(
@@ -165,6 +173,8 @@ OK = said("tool", "06:12")
         ([call("tide"), OK, said("user", "Again."), call("tide")], {}, False),
         ([call("tide"), said("tool", '{"error": "busy"}'), call("tide")], {}, False),
         ([call("tide"), OK | {"status": "sent_back"}, call("tide")], {}, False),
+        ([call("tide"), PARTIAL, call("tide")], {"read_only": ["tide"]}, False),
+        ([call("moor"), PARTIAL, call("moor")], {"read_only": ["tide"]}, True),
     ],
 )
 def test_repeats(messages, options, objects):

@@ -93,11 +93,12 @@ def declared_guards(case: Case) -> list[Guard]:
     required = [tool.name for tool in tools if tool.required]
     after = {tool.name: tool.after for tool in tools}
     reads = [tool.name for tool in tools if not tool.action]
+    ages = any(need.within is not None for tool in tools for need in tool.needs)
     return [
         EvidenceGate(needs),
         ToolCoverage(required, after=after, needs=needs),
         ArgumentCheck(),
         RelevanceCheck(),
-        # A read may be worth repeating: its result can be partial, or go stale.
-        RepeatCheck(read_only=reads, repeatable=reads),
+        # Where facts go stale, the gate itself asks for a read to be made again.
+        RepeatCheck(read_only=reads, repeatable=reads if ages else ()),
     ]

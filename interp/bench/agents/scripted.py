@@ -1,6 +1,6 @@
 """Runs written from the gold graph. They test the evaluator and guards, and measure no model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from random import Random
 
@@ -40,6 +40,17 @@ def valid_order(steps: Sequence[Step], rng: Random) -> list[Step]:
         step = rng.choice(ready)
         placed[step.id] = step
     return list(placed.values())
+
+
+def every_order(steps: Sequence[Step]) -> Iterator[list[Step]]:
+    """Each order of the steps in which none comes before one that it depends on."""
+    if not steps:
+        yield []
+    waiting = {step.id for step in steps}
+    for first in steps:
+        if waiting.isdisjoint(first.after):
+            rest = [step for step in steps if step is not first]
+            yield from ([first, *order] for order in every_order(rest))
 
 
 def play(case: Case, calls: Iterable[Call], answer: str | None = None) -> Trajectory:

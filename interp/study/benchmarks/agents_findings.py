@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 
@@ -55,7 +56,8 @@ def change_finding(arms: Arms) -> Finding:
     except InputError as reason:
         return Finding("arms", Section(title, "", skipped=str(reason)))
     names = {"rescued": "Failures rescued", "broken": "Passes broken"}
-    metrics, lines = {}, []
+    metrics: dict[str, dict[str, Any]] = {}
+    lines = []
     for arm, change in found.items():
         metrics |= {f"{n}_{arm}".lower(): change.metrics[n].as_dict() for n in (*names, "change")}
         counts = [change.metrics[name] for name in names]

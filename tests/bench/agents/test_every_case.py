@@ -4,17 +4,18 @@ import json
 import tomllib
 from collections import Counter
 from dataclasses import replace
+from itertools import permutations
 
 import pytest
 
+from benchmarks.agent_guards import measure
 from interp.bench import agents
 from interp.bench.agents.building import TEMPLATES
 from interp.bench.agents.mutations import MUTATIONS, mutate
-from interp.bench.agents.scripted import play
+from interp.bench.agents.scripted import every_order, play
 from interp.bench.agents.variants import PERTURBATIONS
 from interp.bench.loop import run_episodes, split_steps
-from interp.guard import Guards
-from interp.guard.checks import ArgumentCheck
+from interp.guard import Guards, exchanges
 
 PATHS = sorted(TEMPLATES.rglob("*.toml"))
 DOMAINS = {"customer_service", "email", "calendar", "business_intelligence", "finance"}
@@ -32,8 +33,7 @@ def own(request, everything):
 
 
 def objections(case, run):
-    # Checking schemas is slow, so that guard is left to the test that runs the real loop.
-    guards = [g for g in agents.declared_guards(case) if not isinstance(g, ArgumentCheck)]
+    guards = agents.declared_guards(case)
     seen = [replace(step, id="", meta={}) for step in split_steps(run)]
     return [[found for guard in guards if (found := guard(step))] for step in seen]
 
@@ -58,6 +58,26 @@ def test_valid_runs_pass_and_no_guard_objects(own):
             result = agents.evaluate(run, case)
             assert result.problems == [] and result.labels["ecs"], case
             assert not any(objections(case, run)), case
+
+
+def test_exactly_the_valid_orders_pass(everything):
+    [case] = [c for c in everything if c.id == "swap_two_shifts:plain:0"]
+    passing = [
+        list(order)
+        for order in permutations(case.gold)
+        if agents.evaluate(play(case, [step.call for step in order]), case).labels["passed"]
+    ]
+    assert passing == list(every_order(case.gold)) and len(passing) > 1
+    counts = {name: found["count"] for name, found in measure([case]).items()}
+    assert counts["valid runs, failed"] == counts["valid runs, objected"] == 0
+    assert counts["act_early, objected"] == 1
+
+
+def test_guards_stop_a_read_that_is_made_over_and_over(everything):
+    [case] = [c for c in everything if c.id == "refund_damaged_order:plain:0"]
+    agent = agents.scripted_agent([play(case, [case.gold[0].call] * 9)])
+    [run] = run_episodes(agent, [agents.episode(case, Guards(agents.declared_guards(case)))])
+    assert [call.status for call in exchanges(run)] == ["ran", "sent_back", "sent_back", "blocked"]
 
 
 def test_each_mutation_gets_exactly_its_label(own):
