@@ -1,6 +1,8 @@
 """`interp bench agents`, with a scripted server, logs and a random-weight model."""
 
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ import pytest
 import interp
 from interp.bench import agents
 from interp.bench.agents.building import TEMPLATES
+from interp.bench.agents.mutations import mutate
 from interp.bench.agents.scripted import play
 from interp.chat.prompts import turn_text
 from interp.study import folder
@@ -119,6 +122,25 @@ def test_a_probe_fitted_on_steps_joins_the_guards(tiny_folder, tmp_path, no_figu
     config = AgentsConfig(out="", model=str(tiny_folder), probe=str(tmp_path / "probe"))
     guards = Player.of(config, open_model(config))._guards("guards", CASES[0])
     assert list(guards.review(steps[0]).objections) == ["ProbeCheck"]
+
+
+def test_the_manuals_probe_reads_the_steps_file(tiny_folder, tmp_path, no_figures, monkeypatch):
+    cases = [c for c in agents.cases(TEMPLATES / "finance", seeds=1) if c.variant == "plain"]
+    pairs = [(agents.gold_run(case), mutate(case, "act_early")) for case in cases]
+    runs = [run for gold, early in pairs if early for run in (gold, early.run)]
+    runs = [replace(run, id=str(n), meta=run.meta | {"arm": "none"}) for n, run in enumerate(runs)]
+    monkeypatch.chdir(tmp_path)
+    words = ("--scenarios", TEMPLATES / "finance", "--seeds", 1, "--out", "runs/agents")
+    summary("bench", "agents", "--data", saved(runs, tmp_path / "log.jsonl"), *words)
+
+    model, names = interp.load(tiny_folder), {}
+    monkeypatch.setattr(interp, "load", lambda _: model)
+    page = (Path(__file__).parents[2] / "docs" / "agents.md").read_text()
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(next(block for block in blocks if "steps.jsonl" in block), names)
+    assert names["acts"].meta["acts_without_evidence"].sum() == len(runs) // 2
+    assert names["found"].table["layer"].tolist() == list(names["acts"].layers)
+    assert Path("unsupported.pdf").exists()
 
 
 @pytest.mark.parametrize(
