@@ -17,6 +17,7 @@ _EXPORTS = {
     "models.generation": ["generate"],
     "models.server": ["Server"],
     "models.judge": ["judge"],
+    "models.workers": ["workers"],
     "activations.view": ["Activations"],
     "activations.store": ["open_activations"],
     "activations.capture": ["capture"],

@@ -6,8 +6,9 @@ import tempfile
 import warnings
 import weakref
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +22,6 @@ from interp.errors import InputError
 from interp.files import PathLike, fingerprint
 from interp.journal import open_journal
 from interp.models.jobs import Job, Output, Plan
-from interp.models.layout import Point
 from interp.models.lens_engine import LensEngine
 from interp.models.loading import load
 from interp.models.model import Model
@@ -36,9 +36,12 @@ from interp.models.names import (
 )
 from interp.models.rendering import Rendered, as_inputs, render, turn_of, with_text
 from interp.models.runner import run
+from interp.models.workers import spread
 from interp.progress import progress
 
 _ANNOUNCED_BYTES = 10**7
+_BYTES_A_WEIGHT = 2**18
+"""With workers, this keeps the activations of one part of the work to about 256 MB."""
 
 
 class _Row(NamedTuple):
@@ -59,6 +62,10 @@ class _Example:
         read = sorted({token for row in every for token in range(row.start, row.end)})
         score = sorted({row.end - 1 for at in scored for row in self.rows[at]})
         return Job(self.rendered.ids, read, score)
+
+    @property
+    def n_rows(self) -> int:
+        return sum(map(len, self.rows.values()))
 
 
 def capture(
@@ -91,7 +98,8 @@ def capture(
     positions = {position_name(position): as_position(position) for position in named}
     examples = _examples(model, inputs, positions)
     ends = (row.end for example in examples for rows in example.rows.values() for row in rows)
-    model = _with_head_sites(model, sites, keys=max(ends, default=1))
+    keys = max(ends, default=1)
+    widths = _with_head_sites(model, sites, keys).layout.widths
     per_token = [name for name, position in positions.items() if _is_per_token(position)]
     reaches_end = any(p.site == "final_norm" or p.layer == model.n_layers - 1 for p in points)
     scored = [name for name in positions if name not in per_token and reaches_end]
@@ -110,21 +118,23 @@ def capture(
         "model": model.describe(),
         "examples": len(examples),
         "layers": layers_by_site,
-        "widths": {f"{p.site}/{p.layer}": model.layout.widths[p] for p in points},
+        "widths": {f"{p.site}/{p.layer}": widths[p] for p in points},
         "token_positions": per_token,
     }
     folder = Path(out or tempfile.mkdtemp(prefix="interp-"))
     try:
         with open_journal(folder, KIND, identity, details) as journal:
             done = {record["index"] for record in journal.finished()}
-            todo = [index for index in range(len(examples)) if index not in done]
-            _announce_size(model, [examples[index] for index in todo], points, folder)
-            jobs = [examples[index].job(scored) for index in todo]
+            todo = [item for item in enumerate(examples) if item[0] not in done]
+            row_bytes = 4 * sum(widths[point] for point in points)
+            _announce_size(sum(example.n_rows for _, example in todo), row_bytes, folder)
+            plan = Plan(points, _confidence if scored else None)
+            work = partial(_read, plan=plan, scored=scored, keys=keys)
+            prompts = [example.rendered.ids for _, example in todo]
+            weights = [1 + example.n_rows * row_bytes // _BYTES_A_WEIGHT for _, example in todo]
             with progress("capture", len(examples), done=len(done)) as bar:
-                for output in run(model, jobs, Plan(points, _confidence if scored else None)):
-                    index, job = todo[output.index], jobs[output.index]
-                    record = _record(index, examples[index], job, output)
-                    journal.add(record, _arrays(examples[index], job, output))
+                for _, (record, arrays) in spread(model, work, todo, prompts, weights):
+                    journal.add(record, arrays)
                     bar.update()
         store = Store(folder)
     except BaseException:
@@ -134,6 +144,17 @@ def capture(
     if not out:
         weakref.finalize(store, shutil.rmtree, folder, ignore_errors=True)
     return Activations.over(store)
+
+
+def _read(
+    model: Model, items: list[tuple[int, _Example]], *, plan: Plan, scored: list[str], keys: int
+) -> Iterator[tuple[int, tuple[dict[str, Any], dict[str, np.ndarray]]]]:
+    """The record and arrays of each (index, example), with its place in `items`."""
+    model = _with_head_sites(model, [point.site for point in plan.points], keys)
+    jobs = [example.job(scored) for _, example in items]
+    for output in run(model, jobs, plan):
+        (index, example), job = items[output.index], jobs[output.index]
+        yield output.index, (_record(index, example, job, output), _arrays(example, job, output))
 
 
 def _with_head_sites(model: Model, sites: list[str], keys: int) -> Model:
@@ -205,11 +226,8 @@ def _example_fingerprint(example: _Example) -> str:
         raise InputError(f"example {rendered.id!r}: in its labels or meta, {error}") from None
 
 
-def _announce_size(
-    model: Model, examples: list[_Example], points: list[Point], folder: Path
-) -> None:
-    rows = sum(len(rows) for example in examples for rows in example.rows.values())
-    size = 4 * rows * sum(model.layout.widths[point] for point in points)
+def _announce_size(rows: int, row_bytes: int, folder: Path) -> None:
+    size = rows * row_bytes
     free = shutil.disk_usage(folder).free
     if size > free:
         raise InputError(

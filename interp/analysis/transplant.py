@@ -1,8 +1,10 @@
 """Exact patching of a list of cells, with activations from the source or from a control."""
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +17,7 @@ from interp.errors import CannotAnalyse, InputError
 from interp.files import fingerprint
 from interp.models.jobs import Edit
 from interp.models.model import Model
+from interp.models.workers import has_workers, spread
 from interp.progress import progress
 
 Control = Literal["same_class", "random"]
@@ -30,6 +33,18 @@ class Transplants:
     """For `SOURCE` and for each control, the patched metric of each cell."""
 
 
+class _Pair(NamedTuple):
+    contrasts: dict[str, Contrast]
+    """By donor: `SOURCE`, and perhaps `same_class`."""
+    cells: Sequence[Cell]
+
+
+class _Patched(NamedTuple):
+    ends: np.ndarray
+    metrics: dict[tuple[str, int], float]
+    """By `SOURCE` or a control, and the cell's place in its pair."""
+
+
 def transplant(
     model: Model,
     found: Sequence[Contrast],
@@ -41,47 +56,83 @@ def transplant(
     seed: int = 0,
 ) -> Transplants:
     """`cells` lists each pair's cells, all of whose positions have a counterpart in its source."""
-    donors = {SOURCE: (source_model or model, found)}
+    donors = {SOURCE: found}
     if "same_class" in controls:
-        donors["same_class"] = (model, _with_peers_as_sources(found))
-    ends = np.zeros((len(found), 2))
+        donors["same_class"] = _with_peers_as_sources(found)
+    pairs = [
+        _Pair({name: contrasts[n] for name, contrasts in donors.items()}, each)
+        for n, each in enumerate(cells)
+    ]
     metrics: dict[str, dict[Cell, float]] = {name: {} for name in (SOURCE, *controls)}
+    work = partial(_patch_pairs, metric=metric, controls=controls, seed=seed)
+    if (two_models := source_model not in (None, model)) and has_workers():
+        warnings.warn("a worker holds one model, so this patch runs in one process", stacklevel=3)
 
     with progress("patch", sum(map(len, cells)) * len(metrics), unit="cell") as bar:
-        for chunk in in_chunks(cells):
-            points = {cell.point for n in chunk for cell in cells[n]}
-            edits: dict[tuple[str, Cell], Edit | None] = {}
-            references: dict[int, Tensor | None] = dict.fromkeys(chunk)
-            for name, (donor, contrasts) in donors.items():
-                trials = [source_trial(contrasts[n], cells[n]) for n in chunk]
-                for n, reading in zip(chunk, measure(donor, trials, points), strict=True):
-                    # In a prefix that two runs of one model share, there is nothing to patch.
-                    same = contrasts[n].shared if donor is model else 0
-                    for cell in cells[n]:
-                        if not (matched := cell.matched(contrasts[n])):
-                            bar.update()
-                            continue
-                        take = _taker(matched, contrasts[n], reading)
-                        live = matched.positions.max() >= same
-                        edits[name, cell] = matched.edit(take) if live else None
-                        if name == SOURCE and "random" in controls:
-                            noise = _random_like(take, cell, seed)
-                            edits["random", cell] = matched.edit(noise) if live else None
-                    if name == SOURCE and metric == "kl":
-                        references[n] = reading.logprobs
-                    elif name == SOURCE:
-                        ends[n, 0] = reading.metric
+        if two_models or not has_workers():
+            done = dict(work(model, pairs, source_model=source_model, bar=bar))
+        else:
+            done, targets = {}, [contrast.target.ids for contrast in found]
+            weights = [max(1, len(each)) for each in cells]
+            for n, patched in spread(model, work, pairs, targets, weights):
+                done[n] = patched
+                bar.update(len(cells[n]) * len(metrics))
+    for n, each in enumerate(cells):
+        for (name, place), value in done[n].metrics.items():
+            metrics[name][each[place]] = value
+    return Transplants(np.array([done[n].ends for n in range(len(pairs))]), metrics)
 
-            plain = {n: Trial(found[n], found[n].target, reference=references[n]) for n in chunk}
-            edited = {key: plain[key[1].pair]._replace(edits=[e]) for key, e in edits.items() if e}
-            bar.update(len(edits) - len(edited))
-            readings = measure(model, [*plain.values(), *edited.values()], bar=bar)
-            ends[chunk, 1] = [reading.metric for reading in readings[: len(chunk)]]
-            patched = dict(zip(edited, readings[len(chunk) :], strict=True))
-            for key in edits:
-                name, cell = key
-                metrics[name][cell] = patched[key].metric if key in patched else ends[cell.pair, 1]
-    return Transplants(ends, metrics)
+
+def _patch_pairs(
+    model: Model,
+    pairs: list[_Pair],
+    *,
+    metric: Metric,
+    controls: Sequence[Control],
+    seed: int,
+    source_model: Model | None = None,
+    bar: Any = None,
+) -> Iterator[tuple[int, _Patched]]:
+    cells = [pair.cells for pair in pairs]
+    for chunk in in_chunks(cells):
+        points = {cell.point for n in chunk for cell in cells[n]}
+        done = {n: _Patched(np.zeros(2), {}) for n in chunk}
+        edits: dict[tuple[int, str, int], Edit | None] = {}
+        references: dict[int, Tensor | None] = dict.fromkeys(chunk)
+        for name in pairs[0].contrasts:
+            donor = (source_model or model) if name == SOURCE else model
+            trials = [source_trial(pairs[n].contrasts[name], cells[n]) for n in chunk]
+            for n, reading in zip(chunk, measure(donor, trials, points), strict=True):
+                contrast = pairs[n].contrasts[name]
+                # In a prefix that two runs of one model share, there is nothing to patch.
+                same = contrast.shared if donor is model else 0
+                for place, cell in enumerate(cells[n]):
+                    if not (matched := cell.matched(contrast)):
+                        continue
+                    take = _taker(matched, contrast, reading)
+                    live = matched.positions.max() >= same
+                    edits[n, name, place] = matched.edit(take) if live else None
+                    if name == SOURCE and "random" in controls:
+                        noise = _random_like(take, cell, seed)
+                        edits[n, "random", place] = matched.edit(noise) if live else None
+                if name == SOURCE and metric == "kl":
+                    references[n] = reading.logprobs
+                elif name == SOURCE:
+                    done[n].ends[0] = reading.metric
+
+        found = {n: pairs[n].contrasts[SOURCE] for n in chunk}
+        plain = {n: Trial(found[n], found[n].target, reference=references[n]) for n in chunk}
+        edited = {key: plain[key[0]]._replace(edits=[e]) for key, e in edits.items() if e}
+        if bar is not None:  # The cells that need no pass.
+            bar.update(sum(len(cells[n]) for n in chunk) * (1 + len(controls)) - len(edited))
+        readings = measure(model, [*plain.values(), *edited.values()], bar=bar)
+        for n, reading in zip(chunk, readings, strict=False):
+            done[n].ends[1] = reading.metric
+        patched = dict(zip(edited, readings[len(chunk) :], strict=True))
+        for key in edits:
+            n, name, place = key
+            done[n].metrics[name, place] = patched[key].metric if edits[key] else done[n].ends[1]
+        yield from done.items()
 
 
 def source_trial(contrast: Contrast, cells: Sequence[Cell]) -> Trial:

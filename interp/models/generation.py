@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from interp.chat.normalise import as_trajectory
@@ -17,9 +18,10 @@ from interp.journal import resumable
 from interp.models.rendering import Rendered, as_inputs, decode_text, render
 from interp.models.server import Server
 from interp.models.template import PLAIN_STOP
+from interp.models.workers import spread
 
 if TYPE_CHECKING:
-    from interp.models.jobs import Edit
+    from interp.models.jobs import Edit, Job
     from interp.models.model import Model
 
 Editor = Callable[[Rendered], Sequence["Edit"]]
@@ -68,13 +70,12 @@ def generate_edited(
     out: PathLike | None = None,
     editor: Editor = lambda _: (),
     effects: Mapping[str, Any] = {},
-    watch: Callable[[list[int]], None] = lambda _: None,
+    watch: Callable[[list[int]], None] | None = None,
 ) -> list[Trajectory]:
     """`generate` under edits. `out` sees where they are; `effects` must tell it what they do.
 
     `watch` is shown a reply's tokens so far, after each one but its last.
     """
-    from interp.models.decoding import Sampling, decode
     from interp.models.jobs import Job
     from interp.models.loading import load
 
@@ -85,23 +86,19 @@ def generate_edited(
     jobs = [Job(prompt.ids, edits=editor(prompt)) for prompt in prompts]
     seeds = [sample_seed(seed, run) for run in open_runs]
     stops = model.stop_tokens()
-
-    def finished(tokens: list[int]) -> bool:
-        if model.chat.is_plain and PLAIN_STOP in decode_text(model.chat, tokens[-8:]):
-            return True
-        return tokens[-1] in stops
-
-    def watched(tokens: list[int]) -> bool:
-        if not (done := finished(tokens)):
-            watch(tokens)
-        return done
+    reply = partial(
+        _replies, temperature=temperature, max_new_tokens=max_new_tokens, stops=stops, watch=watch
+    )
 
     def work(todo: list[int]) -> Iterator[dict[str, Any]]:
-        sampling = Sampling(temperature, max_new_tokens, watched)
-        for at, tokens in decode(
-            model, [jobs[i] for i in todo], [seeds[i] for i in todo], sampling
-        ):
-            yield {"index": todo[at], "message": _message(model, tokens, stops, finished(tokens))}
+        items = [(jobs[index], seeds[index]) for index in todo]
+        # What watches or edits a run may keep state, which a worker's copy would not bring back.
+        if watch or any(job.edits for job in jobs):
+            replies = reply(model, items)
+        else:
+            replies = spread(model, reply, items, [job.ids for job, _ in items])
+        for at, message in replies:
+            yield {"index": todo[at], "message": message}
 
     def identity() -> dict[str, Any]:
         return {
@@ -126,6 +123,33 @@ def generate_edited(
         for run, prompt, record in zip(open_runs, prompts, records, strict=True)
     )
     return [run if run.answered else next(answered) for run in runs]
+
+
+def _replies(
+    model: Model,
+    items: list[tuple[Job, int]],
+    *,
+    temperature: float,
+    max_new_tokens: int,
+    stops: set[int],
+    watch: Callable[[list[int]], None] | None,
+) -> Iterator[tuple[int, Message]]:
+    """The reply to each (job, seed), with its place in `items`."""
+    from interp.models.decoding import Sampling, decode
+
+    def finished(tokens: list[int]) -> bool:
+        if model.chat.is_plain and PLAIN_STOP in decode_text(model.chat, tokens[-8:]):
+            return True
+        return tokens[-1] in stops
+
+    def watched(tokens: list[int]) -> bool:
+        if not (done := finished(tokens)) and watch:
+            watch(tokens)
+        return done
+
+    jobs, seeds = [job for job, _ in items], [seed for _, seed in items]
+    for at, tokens in decode(model, jobs, seeds, Sampling(temperature, max_new_tokens, watched)):
+        yield at, _message(model, tokens, stops, finished(tokens))
 
 
 def sample_slots(

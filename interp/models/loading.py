@@ -137,9 +137,19 @@ def load(
     chat = ChatFormat(tokenizer, tool_format, thinking)
     start = partial(start_engine, engine, wrapper=wrapper, tokenizer=tokenizer, remote=remote)
     model = _started_model(network, chat, name, revision, adapters, token_budget, start)
+    model.origin = _origin(source, earlier, adapter, trust_remote_code)
     if not remote:  # Both fast paths keep a cache between passes.
         _find_fast_paths(model)
     return model
+
+
+def _origin(
+    source: Any, earlier: Model | None, adapter: PathLike | None, trust_remote_code: bool
+) -> dict[str, Any] | None:
+    found = earlier.origin if earlier else None
+    if isinstance(source, str | os.PathLike):
+        found = {"source": os.fspath(source), "trust_remote_code": trust_remote_code}
+    return found if found is None or adapter is None else {**found, "adapter": os.fspath(adapter)}
 
 
 def _given_object(model: Model) -> Any:

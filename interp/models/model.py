@@ -42,6 +42,8 @@ class Model:
     shares_prefixes: bool = False
     splits_prompts: bool = False
     """Whether the plain path can feed a long prompt in parts."""
+    origin: dict[str, Any] | None = None
+    """The arguments with which another process can load it. None if it was given as an object."""
 
     @property
     def tokenizer(self) -> Any:

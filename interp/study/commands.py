@@ -8,6 +8,7 @@ from interp.models.names import as_position
 from interp.study.config import LoadOptions, Settings, StudyConfig
 from interp.study.data_options import DataOptions
 from interp.study.model_options import ModelOptions
+from interp.study.worker_options import WorkerOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +20,7 @@ class _OneModel(LoadOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GenerateConfig(DataOptions, ModelOptions):
+class GenerateConfig(WorkerOptions, DataOptions, ModelOptions):
     """Add the model's reply to each trajectory that has none. A stopped run resumes."""
 
     out: str
@@ -44,6 +45,8 @@ class GenerateConfig(DataOptions, ModelOptions):
             raise InputError("give model: a hub id, a folder, or its name on the server")
         if (self.data is None) == (self.cases is None):
             raise InputError("give either data or cases")
+        if self.api_url is not None and (self.workers, self.ray_address) != (None, None):
+            raise InputError("workers are for a local model; with api_url, use concurrency")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +64,7 @@ class LabelConfig(DataOptions, Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CaptureConfig(DataOptions, _OneModel):
+class CaptureConfig(WorkerOptions, DataOptions, _OneModel):
     """Read activations into a store on disk."""
 
     data: str
@@ -109,7 +112,7 @@ class ProbeConfig(DivergenceConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CKAConfig(DataOptions, _OneModel):
+class CKAConfig(WorkerOptions, DataOptions, _OneModel):
     """Find the layers that changed between checkpoints. A stopped run resumes."""
 
     after: tuple[str, ...]
@@ -146,7 +149,7 @@ class CKAConfig(DataOptions, _OneModel):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PatchConfig(DataOptions, _OneModel):
+class PatchConfig(WorkerOptions, DataOptions, _OneModel):
     """Patch activations between matched grounded and hallucinating trajectories, both ways."""
 
     data: str

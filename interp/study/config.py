@@ -14,10 +14,12 @@ from interp.files import PathLike
 from interp.models.names import EngineName, as_position
 from interp.models.server import Server
 from interp.study.data_options import DataOptions
+from interp.study.worker_options import WorkerOptions
 
 Config = TypeVar("Config")
 
 _MINIMUMS = {"limit": 1, "samples": 1, "max_new_tokens": 1, "temperature": 0, "seed": 0}
+_PLACES = ("out", *(each.name for each in fields(WorkerOptions)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +52,7 @@ class LoadOptions(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class StudyConfig(DataOptions, LoadOptions):
+class StudyConfig(WorkerOptions, DataOptions, LoadOptions):
     """Generate, label, capture, probe, compare checkpoints and patch; then write a report."""
 
     out: str
@@ -153,11 +155,11 @@ def _table(values: Mapping[str, Any], kind: Any, where: str) -> Any:
 
 
 def portable_settings(config: Any) -> dict[str, Any]:
-    """The settings that are set, without the folder that they were run into or a URL's secrets."""
+    """The settings that are set, without where they were run or a URL's secrets."""
     return {
         name: Server(value, name).address if name.endswith("api_url") else value
         for name, value in asdict(config).items()
-        if value is not None and name != "out"
+        if value is not None and name not in _PLACES
     }
 
 

@@ -44,7 +44,7 @@ def run(config: StudyConfig) -> dict[str, Any]:
     if config.few_shot or (config.few_shot is None and not given and needs_examples(last)):
         prompts = [with_examples(prompt) for prompt in prompts]
 
-    with locked(config.out) as out:
+    with config.on_workers(), locked(config.out) as out:
         with last.loaded():
             last.model.layout.points([config.site], config.layers)  # fails before any long work
             runs = _replies(config, last, prompts, out)

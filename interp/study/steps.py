@@ -37,7 +37,8 @@ def generate(config: commands.GenerateConfig) -> dict[str, Any]:
         few_shot = config.cases not in (None, "maths") and needs_examples(model)
     if few_shot:
         prompts = [with_examples(prompt) for prompt in prompts]
-    runs = generated(config, model, prompts, out.with_name(f"{out.name}.steps"))
+    with config.on_workers():
+        runs = generated(config, model, prompts, out.with_name(f"{out.name}.steps"))
     put_files(out.parent, {out.name: partial(interp.write, runs)})
     given = {prompt.id for prompt in prompts if prompt.answered}
     new = len(runs) - len(given)
@@ -66,8 +67,9 @@ def label(config: commands.LabelConfig) -> dict[str, Any]:
 
 def capture(config: commands.CaptureConfig) -> dict[str, Any]:
     runs = read_data(config.data, config.limit, config)
-    model = interp.load(config.model, **config.load_options())
-    acts = interp.capture(model, runs, config.site, config.layers, config.at, config.out)
+    with config.on_workers():
+        model = interp.load(config.model, **config.load_options())
+        acts = interp.capture(model, runs, config.site, config.layers, config.at, config.out)
     rows = {at: len(acts.at(at)) for at in acts.positions}
     counts = ", ".join(f"{count} rows at {at}" for at, count in rows.items())
     return summary_of(
@@ -108,7 +110,7 @@ def cka(config: commands.CKAConfig) -> dict[str, Any]:
     settings = {"site": config.site, "at": config.at, "layers": config.layers}
     settings |= {"groups": config.group, "estimator": config.estimator, "kernel": config.kernel}
     settings |= config.load_options()
-    with locked(config.out) as out:
+    with config.on_workers(), locked(config.out) as out:
         result = interp.cka_sweep(config.model, config.after, sets, out / "steps/cka", **settings)
         findings = [cka_finding(result, config.change)]
         if len(sets) == 2:
@@ -134,10 +136,11 @@ def patch(config: commands.PatchConfig) -> dict[str, Any]:
     from interp.study.findings import patch_finding
 
     runs = read_data(config.data, config.limit, config)
-    model = interp.load(config.model, **config.load_options())
-    pairs = interp.pairs(runs, label=config.label, limit=config.pairs, model=model)
-    settings = (config.site, config.patch_at, config.layers)
-    return _report(config, "Activation patching", lambda _: patch_finding(model, pairs, *settings))
+    with config.on_workers():
+        model = interp.load(config.model, **config.load_options())
+        pairs = interp.pairs(runs, label=config.label, limit=config.pairs, model=model)
+        settings = (pairs, config.site, config.patch_at, config.layers)
+        return _report(config, "Activation patching", lambda _: patch_finding(model, *settings))
 
 
 def figures(config: commands.FiguresConfig) -> dict[str, Any]:
