@@ -60,7 +60,11 @@ def open_start(config: TrainConfig, *, show_tools: bool) -> tuple[Any, Any]:
         tokenizer.chat_template = compact_template(tokenizer)
     spread = config.device in ("auto", "cuda") and torch.cuda.device_count() > 1
     where = placement(config.device, config.dtype, "auto" if spread else None)
-    return (source.adapter_base() or source).network(**where), tokenizer
+    network = (source.adapter_base() or source).network(**where)
+    if network.device.type == "cpu" and network.dtype == torch.bfloat16:
+        # The CPU's fused kernel gains nothing from bfloat16, and plain products do.
+        network.set_attn_implementation("eager")
+    return network, tokenizer
 
 
 def open_learner(config: TrainConfig) -> Learner:

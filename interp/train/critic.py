@@ -115,7 +115,10 @@ def _attention_projections(network: Any) -> list[str]:
 def critic_rows(
     config: CriticConfig, learner: CriticLearner, calls: Sequence[LabelledCall]
 ) -> list[dict[str, Any]]:
-    """A row's label at a position is what the position before it must predict."""
+    """A row's label at a position is what the position before it must predict.
+
+    Where `choices` is true, it is predicted among the critic's labels alone.
+    """
     format, rows = learner.manifest.format, []
     for run, index, label, ungrounded in calls:
         question = format.questions(learner.model, run)[index]
@@ -125,7 +128,12 @@ def critic_rows(
         answers = [LABELS.index(label)]
         if ungrounded is not None:
             answers += [UNGROUNDED if key in ungrounded else OK for key in question.call.arguments]
-        for slot, answer in zip(question.slots, answers, strict=False):
+        asked = dict(zip(question.slots, answers, strict=False))
+        if config.dense and config.variant == "latent":
+            ends = question.value_ends
+            by_key = zip(question.call.arguments, answers[1:], strict=False)
+            asked = {ends[key]: answer for key, answer in by_key if key in ends} | asked
+        for slot, answer in asked.items():
             targets[slot + 1] = (format.labels[answer], float(config.decision_weight))
         length = max(targets) + 1
         labels, weights = zip(
@@ -137,6 +145,7 @@ def critic_rows(
                 "attention_mask": [1] * length,
                 "labels": list(labels),
                 "weights": list(weights),
+                "choices": [bool(config.dense) and at - 1 in asked for at in range(length)],
             }
         )
     return rows

@@ -7,9 +7,9 @@ from interp.errors import InputError
 from interp.train.config import TrainConfig
 
 BUILT_IN = "grounding"
-LARGE = {"rank": 64, "learning_rate": 2e-5, "batch_size": 32, "steps": 1500}
+LARGE = {"rank": 64, "learning_rate": 2e-5, "batch_size": 32, "steps": 1500, "dense": False}
 """The paper's: 1,500 steps are three epochs of 16,000 trajectories."""
-SMALL = {"rank": 16, "learning_rate": 5e-4, "batch_size": 16, "steps": 200}
+SMALL = {"rank": 16, "learning_rate": 5e-4, "batch_size": 8, "steps": 600, "dense": True}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,9 +24,9 @@ class CriticConfig(TrainConfig):
     data: tuple[str, ...] = (BUILT_IN,)
     """Any of: grounding, for the built-in calls; files of labelled trajectories; BFCL files."""
     steps: int | None = None  # type: ignore[assignment]
-    """Updates of the weights: 1,500 for a large model, 200 for a small one."""
+    """Updates of the weights: 1,500 for a large model, 600 for a small one."""
     batch_size: int | None = None  # type: ignore[assignment]
-    """Calls in a step: 32 for a large model, 16 for a small one."""
+    """Calls in a step: 32 for a large model, 8 for a small one."""
     learning_rate: float | None = None  # type: ignore[assignment]
     """The peak of a cosine schedule: 2e-5 for a large model, 5e-4 for a small one."""
     rank: int | None = None  # type: ignore[assignment]
@@ -35,6 +35,9 @@ class CriticConfig(TrainConfig):
     """Steps between checkpoints. The last step is always saved."""
     decision_weight: float = 10.0
     """How many tokens each label counts for."""
+    dense: bool | None = None
+    """Also teach each key's label where its value ends, and let a label compete only with the
+    other labels. The paper does neither. Off for a large model, on for a small one."""
     variant: Literal["latent", "activated", "judge"] = "latent"
     """activated is on only from the trigger, and reuses the agent's cache. judge is a baseline
     that reads the dialogue and the call as a fresh prompt."""

@@ -8,6 +8,7 @@ tokens reach the head, and the results go back into the batch's shape.
 import functools
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from os.path import commonprefix
 from typing import Any
 
 import torch
@@ -70,16 +71,22 @@ def share_prefixes(model: Model) -> None:
 
 
 def _trees(ids: Tensor, mask: Tensor, labels: Tensor, size: int) -> list[_Tree]:
-    """Attention grows with the square of a tree, so a new one starts after `size` nodes."""
+    """Attention grows with the square of a tree, so a new one starts after `size` nodes.
+
+    It starts from a quarter of that, at a row that shares little with the one before.
+    """
     rows = []
     for row, (tokens, seen, wanted) in enumerate(zip(ids, mask, labels, strict=True)):
         if (wanted != IGNORED).any():
             columns = seen.nonzero()[:, 0].tolist()
             rows.append((tokens[columns].tolist(), row, columns))
     trees = [_Tree()]
-    for _, row, columns in sorted(rows):
-        if len(trees[-1].nodes) >= size:
+    last: list[int] = []
+    for path, row, columns in sorted(rows):
+        unrelated = len(commonprefix([last, path])) < len(path) // 8
+        if path != last and len(trees[-1].nodes) >= (size // 4 if unrelated else size):
             trees.append(_Tree())
+        last = path
         trees[-1].add(row, columns, ids[row].tolist(), labels[row].tolist())
     return trees
 

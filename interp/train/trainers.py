@@ -1,7 +1,8 @@
 """trl's trainers, fed with our tokens and saving adapters that `interp.load` reads."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from os.path import commonprefix
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,11 @@ from safetensors.torch import load_file
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import SequentialSampler
 
-from interp.guard.critic.folder import with_adapters
-from interp.guard.critic.reader import Reader
 from interp.train.adapters import WEIGHTS_FILE, Learner
 from interp.train.config import DPOConfig, GRPOConfig, MathsConfig, TrainConfig, WarmupConfig
 from interp.train.critic import CriticLearner, critic_rows
 from interp.train.critic_config import CriticConfig
+from interp.train.critic_loss import activated_loss, whole_loss
 from interp.train.examples import Example
 from interp.train.packing import IGNORED, share_prefixes
 from interp.train.rollouts import Rollouts, payment
@@ -62,33 +62,22 @@ class _Supervised(_Tokenised, trl.SFTTrainer):
         return -(log_probs * weights.to(log_probs.device)).sum() / tokens
 
 
-class _Activated(_Supervised):
-    """Activated LoRA: the agent reads up to the trigger, and the adapter goes on from its cache.
-
-    peft's own form runs every row whole, and differentiates through all of it.
-    """
+class _Critic(_Supervised):
+    loss_of: Callable[..., torch.Tensor]
 
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], *_: Any, num_items_in_batch: Any = None
     ) -> Any:
-        agent, reader, loss = with_adapters(self.learner.model, ()), Reader(), 0
-        columns = (inputs[name] for name in ("input_ids", "labels", "weights"))
-        for ids, labels, weights in zip(*columns, strict=True):
-            labelled = (labels != IGNORED).nonzero()[:, 0]
-            start = int(labelled[0]) - 1  # The trigger's first token makes the first prediction.
-            reader.read(agent, ids[:start].cpu().numpy())
-            tail = ids[None, start : labelled[-1]]
-            logits = model(input_ids=tail, past_key_values=reader.cache_copy()).logits[0]
-            log_probs = logits.float().log_softmax(-1).to(ids.device)
-            loss -= log_probs[labelled - 1 - start, labels[labelled]] @ weights[labelled]
-        return loss / (num_items_in_batch or (inputs["labels"] != IGNORED).sum())
+        tokens = num_items_in_batch or (inputs["labels"] != IGNORED).sum()
+        return self.loss_of(model, inputs) / tokens
 
 
 def _padded(rows: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
-    fills = {"input_ids": 0, "attention_mask": 0, "labels": IGNORED, "weights": 0.0}
+    fills = {"input_ids": 0, "attention_mask": 0, "labels": IGNORED, "weights": 0.0, "choices": 0}
     return {
         name: pad_sequence([torch.tensor(row[name]) for row in rows], True, fill)
         for name, fill in fills.items()
+        if name in rows[0]
     }
 
 
@@ -147,12 +136,14 @@ def _supervised(config: WarmupConfig, learner: Learner, examples: Sequence[Examp
 
 
 def _critic(config: CriticConfig, learner: CriticLearner, calls: Sequence[Any]) -> Any:
-    arguments, kind = _arguments(config, learner, "cosine"), _Supervised
+    arguments, loss = _arguments(config, learner, "cosine"), whole_loss
     if config.variant == "activated":
-        arguments["activation_checkpointing"], kind = False, _Activated  # It would drop the cache.
+        arguments["activation_checkpointing"], loss = False, activated_loss  # It drops the cache.
     args = trl.SFTConfig(**arguments, max_length=None, remove_unused_columns=False)
     rows = critic_rows(config, learner, calls)
-    return kind(args=args, data_collator=_padded, **_parts(learner, rows))
+    trainer = _Critic(args=args, data_collator=_padded, **_parts(learner, rows))
+    trainer.loss_of = partial(loss, learner)
+    return trainer
 
 
 def _preferences(config: DPOConfig, learner: Learner, pairs: Sequence[Any]) -> Any:

@@ -121,7 +121,8 @@ def test_scores_equal_those_of_plain_peft(variant, config, folders, critics):
         ids = [*render(critic.agent.chat, run).ids.tolist(), *encode("[POS]")]
         ids = critic.tokens(run) if variant == "judge" else ids
         expected = []
-        for question, among in (("", labels), (" city?", labels[::2]), (" day?", labels[::2])):
+        keys = [(f' "{key}":', labels[::2]) for key in ("city", "day")]
+        for question, among in [("", labels), *keys]:
             ids += encode(question)
             with torch.no_grad():
                 logits = network(input_ids=torch.tensor([ids])).logits[0, -1]
@@ -130,18 +131,24 @@ def test_scores_equal_those_of_plain_peft(variant, config, folders, critics):
 
 
 @pytest.mark.parametrize("variant", ["latent", "activated"])
-def test_loss_and_gradients_equal_those_of_plain_peft(variant, config, folders, tmp_path):
-    config = with_defaults(replace(config, variant=variant, out=tmp_path))
+@pytest.mark.parametrize("dense", [False, True])
+def test_loss_and_gradients_equal_those_of_plain_peft(variant, dense, config, folders, tmp_path):
+    config = with_defaults(replace(config, variant=variant, dense=dense, out=tmp_path))
     learner, calls = open_critic(config), critic_examples(config.data, 3, 3, 0)
     trainer, rows = make_trainer(config, learner, calls), critic_rows(config, learner, calls)
     trainer._load_from_checkpoint(folders[variant])
     loss = trainer.compute_loss(learner.peft, trainer.data_collator(rows))
     network = with_peft(config, folders[variant]).requires_grad_()
-    terms = []
+    terms, rivals = [], learner.manifest.format.labels
     for row in rows:
-        log_probs = network(input_ids=torch.tensor([row["input_ids"]])).logits[0].log_softmax(-1)
-        cells = enumerate(zip(row["labels"][1:], row["weights"][1:], strict=True))
-        terms += [-weight * log_probs[at, label] for at, (label, weight) in cells if weight]
+        logits = network(input_ids=torch.tensor([row["input_ids"]])).logits[0]
+        for at, (label, weight) in enumerate(
+            zip(row["labels"][1:], row["weights"][1:], strict=True)
+        ):
+            if dense and weight == 10:
+                terms.append(-weight * logits[at, rivals].log_softmax(0)[rivals.index(label)])
+            elif weight:
+                terms.append(-weight * logits[at].log_softmax(0)[label])
     expected = sum(terms) / len(terms)
     assert loss.item() == pytest.approx(expected.item(), rel=1e-4)
     ours, theirs = (
@@ -152,7 +159,7 @@ def test_loss_and_gradients_equal_those_of_plain_peft(variant, config, folders, 
 
 
 def test_the_loss_covers_the_trigger_and_the_labels_unless_ablated(config):
-    config = with_defaults(config)
+    config = with_defaults(replace(config, dense=False))
     [call] = [call for call in critic_examples(config.data, 3, 3, 0) if call.ungrounded == ["day"]]
 
     def learnt(**ablation):
@@ -168,8 +175,21 @@ def test_the_loss_covers_the_trigger_and_the_labels_unless_ablated(config):
     assert learnt(loss_mask=False)[0].endswith(f'"none"}}}}]</tool_call>{text}')
 
 
+def test_dense_labels_follow_each_value(config):
+    config = with_defaults(config)
+    [call] = [call for call in critic_examples(config.data, 3, 3, 0) if call.ungrounded == ["day"]]
+    learner = open_critic(config)
+    [row] = critic_rows(config, learner, [call])
+    ok, _, bad = learner.manifest.format.labels
+    asked = [at for at, chosen in enumerate(row["choices"]) if chosen]
+    assert [row["labels"][at] for at in asked] == [ok, bad, bad, ok, bad]
+    first, second = (learner.model.tokenizer.decode(row["input_ids"][:at]) for at in asked[:2])
+    assert '"city": "' in first[-20:] and '"day"' not in first[-20:]
+    assert '"day": "none"' in second[-20:]
+
+
 def test_it_learns_a_planted_rule(config, tmp_path):
-    train(replace(config, out=tmp_path, steps=50, save_every=50))
+    train(replace(config, out=tmp_path, steps=120, save_every=120))
     critic, unseen = Critic.load(tmp_path / "final"), planted("Please check")
     found = [(verdict.label, verdict.parameters) for verdict in critic.check_all(unseen)]
     assert found == [("ok", []), ("ungrounded", ["city"]), ("ungrounded", ["day"])]
@@ -311,4 +331,4 @@ def test_a_large_model_gets_the_papers_settings(config, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(shape))
     large = with_defaults(CriticConfig(model=str(tmp_path), out=tmp_path, steps=7))
     assert (large.rank, large.learning_rate, large.batch_size, large.steps) == (64, 2e-5, 32, 7)
-    assert with_defaults(config).rank == 16
+    assert not large.dense and with_defaults(config).rank == 16

@@ -1,8 +1,8 @@
 """The tokens that the critic reads, in training and in use.
 
-    <dialogue> <call> [POS] city? date?
+    <dialogue> <call> [POS] "city": "date":
 
-The label is predicted at the end of the trigger, and each key's own label at its question mark.
+The label is predicted at the end of the trigger, and each key's own label at its colon.
 No answer is fed back, so the whole verdict takes one pass, and only the call's keys can be named.
 """
 
@@ -17,6 +17,7 @@ from interp.chat.replies import reply_of
 from interp.errors import InputError
 from interp.guard.critic.verdicts import LABELS
 from interp.models.model import Model
+from interp.models.names import Span
 from interp.models.rendering import Rendered, continuation, render
 
 Variant = Literal["latent", "activated", "judge"]
@@ -31,6 +32,8 @@ class Question(NamedTuple):
     """Where the trigger begins. All before it is the dialogue and the call."""
     slots: list[int]
     """The positions that predict the call's label, and then each key's."""
+    value_ends: dict[str, int]
+    """By key, the token that closes its value in the call. A judge's prompt has none."""
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,13 @@ class Format:
         for call, shown in self.shown(model, run):
             ids = [*shown.ids.tolist(), *self.trigger]
             slots = [len(ids) - 1]
+            # As the call spells it, where the agent's own heads already look for the value.
             for key in call.arguments:
-                ids += _encoded(model, f" {key}?")
+                ids += _encoded(model, f' "{key}":')
                 slots.append(len(ids) - 1)
-            found.append(Question(call, np.array(ids), len(shown.ids), slots))
+            values = shown.locate(Span("arg_value"))
+            ends = {str(span.parameter): min(span.end, len(shown.ids) - 1) for span in values}
+            found.append(Question(call, np.array(ids), len(shown.ids), slots, ends))
             model.check_tokens(found[-1].ids, run.id)
         return found
 
