@@ -30,6 +30,7 @@ from interp.models.names import (
     Position,
     Span,
     as_position,
+    is_per_token,
     is_single_layer,
     position_name,
     site_name,
@@ -100,7 +101,7 @@ def capture(
     ends = (row.end for example in examples for rows in example.rows.values() for row in rows)
     keys = max(ends, default=1)
     widths = _with_head_sites(model, sites, keys).layout.widths
-    per_token = [name for name, position in positions.items() if _is_per_token(position)]
+    per_token = [name for name, position in positions.items() if is_per_token(position)]
     reaches_end = any(p.site == "final_norm" or p.layer == model.n_layers - 1 for p in points)
     scored = [name for name in positions if name not in per_token and reaches_end]
 
@@ -169,10 +170,6 @@ def _with_head_sites(model: Model, sites: list[str], keys: int) -> Model:
             model, engine=engine, layout=engine.layout, shares_prefixes=False, splits_prompts=False
         )
     return model
-
-
-def _is_per_token(position: Position) -> bool:
-    return isinstance(position, slice) or (isinstance(position, Span) and position.pool is None)
 
 
 def _confidence(logits: Tensor) -> Tensor:

@@ -15,7 +15,6 @@ from interp.analysis.cells import (
     estimate_of,
     grid,
     in_chunks,
-    pairs_in_words,
     place_of,
     summarise,
 )
@@ -31,6 +30,7 @@ from interp.models.model import Model
 from interp.models.runner import run
 from interp.plots.chart import Chart
 from interp.progress import progress
+from probes.layers import counted
 
 Means = dict[tuple[Point, int | str], Tensor]
 
@@ -101,7 +101,7 @@ def ablate(
         table=table,
         finding=(
             f"Setting {site} to {replacement} has its largest effect at {place_of(top)}: "
-            f"{effect:+.2f} nats towards the source's answer, over {pairs_in_words(effect.n)}."
+            f"{effect:+.2f} nats towards the source's answer, over {counted(effect.n, 'pair')}."
         ),
         method=(
             f"Ablation of {site} to {replacement} in {model.name}, one cell at a time, in the "

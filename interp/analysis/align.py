@@ -1,4 +1,4 @@
-"""Match the rows of two captures, so that row i of each is the same place in the same example."""
+"""Match two captures by layer, and by row, so that row i of each is the same place."""
 
 from typing import Any
 
@@ -8,7 +8,13 @@ import pandas as pd
 from interp.activations.view import Activations
 from interp.analysis.rows import group_codes, per_row
 from interp.errors import InputError
-from interp.models.names import Span, as_position
+from interp.models.names import as_position, is_per_token
+from probes.layers import name_layers
+
+IDENTICAL = (
+    "Warning: the two sides are bit-identical at {}. Check that they are different checkpoints, "
+    "and that any adapter was loaded."
+)
 
 
 def matched_rows(a: Activations, b: Activations) -> tuple[np.ndarray, np.ndarray, list[str]]:
@@ -33,7 +39,7 @@ def matched_rows(a: Activations, b: Activations) -> tuple[np.ndarray, np.ndarray
         ours, theirs = a.meta[name].iloc[rows_a], b.meta[name].iloc[rows_b]
         return ours.astype(object).fillna(-1).to_numpy() != theirs.astype(object).fillna(-1).values
 
-    by_token = repeated or _by_token(a) or _by_token(b)
+    by_token = repeated or any(is_per_token(as_position(side.position)) for side in (a, b))
     if by_token and (wrong := differs("token_id") | differs("position")).any():
         raise InputError(
             f"the two sides read different tokens in example {joined['id'][wrong].iloc[0]!r}, so "
@@ -62,11 +68,6 @@ def _keyed(acts: Activations, keys: list[str]) -> pd.DataFrame:
     return table.assign(rank=in_order.groupby(keys, dropna=False).cumcount())
 
 
-def _by_token(acts: Activations) -> bool:
-    position = as_position(acts.position)
-    return isinstance(position, slice) or (isinstance(position, Span) and position.pool is None)
-
-
 def paired_rows(
     a: Activations, b: Activations, groups: Any, captured: bool
 ) -> tuple[Activations, Activations, np.ndarray, list[str]]:
@@ -92,3 +93,18 @@ def paired_rows(
     a, b = a.take(rows_a[~start]), b.take(rows_b[~start])
     units, group_notes = group_codes(a, groups)
     return a, b, units, [*notes, *group_notes]
+
+
+def shared_layers(
+    ours: list[int], theirs: list[int], captured: bool = True, hint: str = ""
+) -> tuple[list[tuple[int, int]], list[str]]:
+    """Pairs of layers, by number for captures and by place for arrays; and notes."""
+    hint = hint and f"; {hint}"
+    if not captured:
+        if len(ours) != len(theirs):
+            raise InputError(f"the two sides have {len(ours)} and {len(theirs)} layers{hint}")
+        return list(zip(ours, theirs, strict=True)), []
+    if not (shared := [(layer, layer) for layer in ours if layer in theirs]):
+        raise InputError(f"the two sides share no layer: they have {ours} and {theirs}{hint}")
+    extra = sorted(set(ours) ^ set(theirs))
+    return shared, [f"Only one side has {name_layers(extra)}: left out."] if extra else []

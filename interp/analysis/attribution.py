@@ -21,14 +21,14 @@ from interp.analysis.cells import (
 )
 from interp.analysis.contrast import Contrast, contrasts
 from interp.analysis.pairing import Pair
-from interp.analysis.patching import (
+from interp.analysis.readout import Reading, measure
+from interp.analysis.recovery import (
     matched_cells,
     pair_notes,
     pair_table,
     recoveries,
     unmatched_tokens,
 )
-from interp.analysis.readout import Reading, measure
 from interp.analysis.result import Result
 from interp.analysis.transplant import SOURCE, source_trial, transplant
 from interp.errors import CannotAnalyse, InputError

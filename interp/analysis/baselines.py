@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 
 from probes import LinearProbe
-from probes.auroc import Estimate
+from probes.auroc import Estimate, difference
 from probes.folds import FitPredict, on_features
 from probes.layers import counted
 
@@ -47,6 +47,14 @@ def baseline_scores(
             values = np.column_stack([np.where(known[:, None], values, values[known][0]), known])
         scores[name] = held_out_scores(on_features(LinearProbe(), values), LinearProbe.penalties)
     return scores, notes
+
+
+def gain_over_best(
+    probe: Estimate, baselines: dict[str, Estimate]
+) -> tuple[str | None, tuple[float, float, float]]:
+    """The best baseline's name, and the probe's AUROC less its own, with the interval."""
+    best = max(baselines, key=lambda key: baselines[key].value, default=None)
+    return best, difference(probe, baselines[best]) if best else (np.nan, np.nan, np.nan)
 
 
 def baseline_table(baselines: dict[str, Estimate]) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """A grid of interventions on each pair's target run, and the table of their effects."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import Tensor
 from interp.analysis.contrast import UNMATCHED, Contrast, places
 from interp.analysis.intervals import Estimate, mean_interval
 from interp.errors import InputError
-from interp.models.jobs import Edit
+from interp.models.jobs import Change, Edit
 from interp.models.layout import Point
 from interp.models.model import Model
 from interp.models.rendering import token_texts
@@ -41,7 +41,7 @@ class Cell:
         kept = self.positions[contrast.matches[self.positions] != UNMATCHED]
         return replace(self, positions=kept) if len(kept) else None
 
-    def edit(self, change: Callable[[Tensor, np.ndarray], Tensor]) -> Edit:
+    def edit(self, change: Change) -> Edit:
         """`change(values, positions)` gives new (position, feature) values for these features."""
 
         def apply(values: Tensor, positions: np.ndarray) -> Tensor:
@@ -112,10 +112,6 @@ def place_of(row: pd.Series) -> str:
     """Such as "layer 9, head 6, position -1"."""
     names = (name for name in ("layer", "head", "span", "position") if name in row)
     return ", ".join(f"{name} {row[name] if name == 'span' else int(row[name])}" for name in names)
-
-
-def pairs_in_words(count: int) -> str:
-    return "1 pair" if count == 1 else f"{count} pairs"
 
 
 def estimate_of(row: pd.Series, value: str) -> Estimate:

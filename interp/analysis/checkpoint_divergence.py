@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from interp.activations.view import Activations
-from interp.analysis.align import paired_rows
+from interp.analysis.align import IDENTICAL, paired_rows, shared_layers
 from interp.analysis.hsic import (
     MIN_GROUPS,
     Centred,
@@ -70,20 +70,9 @@ def checkpoint_divergence(
     """
     site, captured = site_name(site), isinstance(a, Activations) and isinstance(b, Activations)
     first, second = as_activations(a, site, at), as_activations(b, site, at)
-    ours, theirs = first.layers_of(site), second.layers_of(site)
-    if not captured and (len(first), len(ours)) != (len(second), len(theirs)):
-        raise InputError(
-            f"arrays must match by row and layer, but the sides have {len(first)} and "
-            f"{len(second)} rows, and {len(ours)} and {len(theirs)} layers"
-        )
-    layers = (
-        [(k, k) for k in ours if k in theirs] if captured else [*zip(ours, theirs, strict=True)]
-    )
-    if not layers:
-        raise InputError(f"the two sides share no layer: they have {ours} and {theirs}")
+    layers, unshared = shared_layers(first.layers_of(site), second.layers_of(site), captured)
     first, second, units, notes = paired_rows(first, second, groups, captured)
-    if captured and (extra := set(ours) ^ set(theirs)):
-        notes.append(f"Only one side has {name_layers(sorted(extra))}: left out.")
+    notes += unshared
     if (count := len(np.unique(units))) < MIN_GROUPS:
         raise CannotAnalyse(f"divergence needs at least {MIN_GROUPS} groups, not {count}")
     pairs = Pairs(units, jackknife_blocks(units, _BLOCKS))
@@ -105,10 +94,7 @@ def checkpoint_divergence(
     table, n = pd.DataFrame(records), len(first)
 
     if identical:
-        notes.append(
-            f"Warning: the two sides are bit-identical at {name_layers(identical)}. Check that "
-            "they are different checkpoints, and that any adapter was loaded."
-        )
+        notes.append(IDENTICAL.format(name_layers(identical)))
     if len(constant := table["layer"][table["divergence"].isna()]):
         notes.append(f"Divergence is undefined at {name_layers(constant)}: the inputs do not vary.")
     place = site + (f" at {first.position}" if captured else "")

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from interp.activations.view import Activations
+from interp.analysis.align import IDENTICAL, shared_layers
 from interp.analysis.cka_comparison import DISAGREEMENT, Comparison, Estimator, Kernel
 from interp.analysis.intervals import Estimate
 from interp.analysis.result import Result
-from interp.errors import InputError
 from interp.plots.chart import Chart
 from interp.progress import progress
 from probes.layers import name_layers
@@ -63,7 +63,8 @@ def cka(
     kernel's bandwidth is the median distance between rows; it takes at most 5,000 rows.
     """
     both = Comparison(a, b, site, groups, estimator, kernel, at)
-    layers, notes = _shared_layers(*both.layers, both.captured)
+    hint = "interp.cka_matrix compares every layer with every layer"
+    layers, notes = shared_layers(*both.layers, both.captured, hint)
     samples, standardised, shares, identical = [], [], [], []
     with progress("CKA", len(layers), unit="layer") as bar:
         for layer, other in layers:
@@ -96,20 +97,6 @@ def cka(
     )
 
 
-def _shared_layers(
-    ours: list[int], theirs: list[int], captured: bool
-) -> tuple[list[tuple[int, int]], list[str]]:
-    hint = "interp.cka_matrix compares every layer with every layer"
-    if not captured:
-        if len(ours) != len(theirs):
-            raise InputError(f"the two sides have {len(ours)} and {len(theirs)} layers; {hint}")
-        return list(zip(ours, theirs, strict=True)), []
-    if not (shared := [(layer, layer) for layer in ours if layer in theirs]):
-        raise InputError(f"the two sides share no layer: they have {ours} and {theirs}; {hint}")
-    extra = sorted(set(ours) ^ set(theirs))
-    return shared, [f"Only one side has {name_layers(extra)}: left out."] if extra else []
-
-
 def _warnings(table: pd.DataFrame, identical: list[int]) -> list[str]:
     layer, undefined = table["layer"], table["cka"].isna()
     constant = table["top_channel_share"].isna()
@@ -124,8 +111,7 @@ def _warnings(table: pd.DataFrame, identical: list[int]) -> list[str]:
         "No interval at {}: it needs at least 5 groups, and variation without any one of them.": (
             list(layer[~undefined & table["low"].isna()])
         ),
-        "Warning: the two sides are bit-identical at {}. Check that they are different "
-        "checkpoints, and that any adapter was loaded.": identical,
+        IDENTICAL: identical,
         f"Warning: raw and standardised CKA disagree by more than {DISAGREEMENT} at {{}}, where "
         f"one channel holds up to {table['top_channel_share'][apart].max():.0%} of the variance. "
         "Raw CKA mostly reflects the largest channels.": list(layer[apart]),

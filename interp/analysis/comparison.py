@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from interp.analysis.intervals import Estimate, paired_change, rate
-from interp.analysis.rates import ALL, METRICS, condition_of, flags_of, group_of
+from interp.analysis.rates import ALL, METRICS, condition_of, flags_of, group_of, overall
 from interp.analysis.result import Result
 from interp.chat.record import Trajectory
 from interp.errors import CannotAnalyse, InputError
@@ -26,7 +26,7 @@ class RatesComparison(Result):
 
     def change(self, metric: str) -> Estimate:
         """After minus before, over all conditions."""
-        return _change(self.table, metric)
+        return overall(self.table, metric, "change")
 
 
 def pair_key(run: Trajectory) -> tuple[object, ...]:
@@ -55,7 +55,7 @@ def compare_rates(baseline: Sequence[Trajectory], runs: Sequence[Trajectory]) ->
     if table.empty:
         raise CannotAnalyse(f"none of the {len(shared)} shared cases is scored in both runs")
 
-    changes = {name: _change(table, name) for name in METRICS}
+    changes = {name: overall(table, name, "change") for name in METRICS}
     notes = [
         f"{len(shared)} replies pair up; {len(baseline) - len(shared)} of the baseline's and "
         f"{len(runs) - len(shared)} of this run's have no partner. In "
@@ -79,9 +79,9 @@ def compare_rates(baseline: Sequence[Trajectory], runs: Sequence[Trajectory]) ->
     )
 
 
-def in_points(change: Estimate) -> str:
-    value, low, high = (100 * number for number in (change.value, change.low, change.high))
-    return f"{value:+.1f} points (95% CI {low:+.1f} to {high:+.1f}, {change.n} pairs)"
+def in_points(change: Estimate, digits: int = 1) -> str:
+    value, low, high = (f"{100 * x:+.{digits}f}" for x in (change.value, change.low, change.high))
+    return f"{value} points (95% CI {low} to {high}, {change.n} pairs)"
 
 
 def _tables(
@@ -108,11 +108,3 @@ def _tables(
         ),
         pd.DataFrame(sides, columns=["model", "metric", "condition", "value", *interval]),
     )
-
-
-def _change(table: pd.DataFrame, metric: str) -> Estimate:
-    rows = table[table["metric"] == metric]
-    if rows.empty:
-        return rate([])
-    line = rows.iloc[-1]
-    return Estimate(line["change"], line["low"], line["high"], int(line["n"]))

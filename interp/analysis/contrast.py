@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from interp.analysis.pairing import Pair
+from interp.analysis.pairing import Pair, as_pairs
 from interp.chat.normalise import as_trajectory
 from interp.chat.record import Trajectory
 from interp.errors import InputError
@@ -79,10 +79,7 @@ class Place(NamedTuple):
 
 
 def contrasts(model: Model, pairs: Pair | Sequence[Pair]) -> list[Contrast]:
-    pairs = [pairs] if isinstance(pairs, Pair) else list(pairs)
-    if not pairs or not all(isinstance(pair, Pair) for pair in pairs):
-        raise InputError("expected one or more interp.Pair; interp.pairs(runs) builds them")
-    return [_contrast(model, pair, number) for number, pair in enumerate(pairs)]
+    return [_contrast(model, pair, number) for number, pair in enumerate(as_pairs(pairs))]
 
 
 def _contrast(model: Model, pair: Pair, number: int) -> Contrast:

@@ -6,18 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from interp.analysis.intervals import Estimate, rate
+from interp.analysis.intervals import UNDEFINED, Estimate, rate
 from probes import auroc as ranking
 from probes.metrics import thresholds
 
 _DRAWS = 1000
-_UNDEFINED = Estimate(np.nan, np.nan, np.nan, 0)
 
 
 def auroc(scores: np.ndarray, y: np.ndarray, groups: Any) -> Estimate:
     """All are (row,). `y` is true for the class that should score higher."""
     if not has_both(y):
-        return _UNDEFINED
+        return UNDEFINED
     found = _ranked(scores, y, groups)
     return Estimate(found.value, found.low, found.high, len(y))
 
@@ -25,7 +24,7 @@ def auroc(scores: np.ndarray, y: np.ndarray, groups: Any) -> Estimate:
 def auroc_gain(scores: np.ndarray, rival: np.ndarray, y: np.ndarray, groups: Any) -> Estimate:
     """The AUROC of `scores` less that of `rival`, paired on the same rows."""
     if not has_both(y):
-        return _UNDEFINED
+        return UNDEFINED
     gain = ranking.difference(_ranked(scores, y, groups), _ranked(rival, y, groups))
     return Estimate(*gain, len(y))
 
@@ -71,7 +70,7 @@ def bootstrap(statistic: Callable[[np.ndarray], np.ndarray], groups: Any, seed: 
     """
     codes, names = pd.factorize(np.asarray(groups))
     if not (count := len(names)):
-        return _UNDEFINED
+        return UNDEFINED
     drawn = np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), _DRAWS)
     with np.errstate(invalid="ignore", divide="ignore"):
         values = statistic(np.vstack([np.ones(count), drawn])[:, codes])

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
 
 from interp.activations.view import Activations
 from interp.analysis.hsic import MIN_GROUPS, jackknife_blocks, jackknife_margin
@@ -17,6 +16,7 @@ from interp.analysis.separation import Separation
 from interp.errors import CannotAnalyse, InputError
 from interp.models.names import site_name
 from interp.plots.chart import Chart
+from interp.progress import progress
 from probes.layers import name_layers
 
 _DRAWS = 499
@@ -96,14 +96,16 @@ def divergence(
 
     samples, nulls, norms = [], [], []
     hashes = [0] * len(y)
-    for name, layer in tqdm(points, desc="Divergence", unit="layer", delay=2, leave=False):
-        x = acts.layer(layer, name)
-        sample, null = separation(x, f"layer {layer} of {name}")
-        norm = np.sqrt(np.einsum("ij,ij->i", x, x, dtype=float))
-        hashes = [hash((h, row.tobytes())) for h, row in zip(hashes, x, strict=True)]
-        samples.append(sample)
-        nulls.append(null)
-        norms.append((norm[y].mean(), norm[~y].mean()))
+    with progress("divergence", len(points), unit="layer") as bar:
+        for name, layer in points:
+            x = acts.layer(layer, name)
+            sample, null = separation(x, f"layer {layer} of {name}")
+            norm = np.sqrt(np.einsum("ij,ij->i", x, x, dtype=float))
+            hashes = [hash((h, row.tobytes())) for h, row in zip(hashes, x, strict=True)]
+            samples.append(sample)
+            nulls.append(null)
+            norms.append((norm[y].mean(), norm[~y].mean()))
+            bar.update()
     table = _table([k for _, k in points], np.array(samples), np.array(nulls), np.array(norms))
     if listed:
         table.insert(0, "site", [name for name, _ in points])

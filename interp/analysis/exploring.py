@@ -151,15 +151,11 @@ def _shown(
     model: Model, each: Rendered, odds: np.ndarray, pooled: np.ndarray, label: str, position: str
 ) -> ShownTrajectory:
     facts = {**each.run.meta, **each.run.labels} if each.run else {}
-    trained = as_position(position)
-    ends = {"first": slice(1), "last": slice(-1, None)}.get(
-        getattr(trained, "pool", ""), slice(None)
-    )
     return ShownTrajectory(
         title=each.id + (f" ({label}: {facts[label]})" if label in facts else ""),
         tokens=token_texts(model.chat, each.ids),
         spans=each.innermost_spans(),
-        trained_at=[at for s in each.locate(trained) for at in range(s.start, s.end)[ends]],
+        trained_at=each.tokens_at(as_position(position)),
         scores=np.rint(100 * expit(odds)).astype(int).tolist(),
         ranks=[
             (100 * known.searchsorted(row) // len(known)).tolist()

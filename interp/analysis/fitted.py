@@ -93,9 +93,7 @@ class FittedProbe:
         turn = turn_of(as_position(self.position))
         rendered = render(model.chat, items[0], turn=turn)
         acts = capture(model, items, self.site, [self.layer], Span("all", pool=None, turn=turn))
-        spans = np.full(len(rendered.ids), "", dtype=object)
-        for span in sorted(rendered.spans, key=lambda span: span.start - span.end):
-            spans[span.start : span.end] = span.name
+        spans = rendered.innermost_spans()
         return pd.DataFrame(
             {
                 "position": np.arange(len(spans)),

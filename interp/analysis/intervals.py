@@ -42,6 +42,9 @@ class Estimate:
         return format(self)
 
 
+UNDEFINED = Estimate(np.nan, np.nan, np.nan, 0)
+
+
 def t_critical(groups: float) -> float:
     """How many standard errors a 95% interval spans each way, given the number of groups."""
     return float(special.stdtrit(groups - 1, 0.975))
@@ -51,7 +54,7 @@ def mean_interval(values: Any, groups: Any = None) -> Estimate:
     """The mean of the values that are not NaN, with a cluster-robust t interval."""
     numbers, codes = _present(values, groups)
     if not len(numbers):
-        return Estimate(np.nan, np.nan, np.nan, 0)
+        return UNDEFINED
     mean, count = float(numbers.mean()), codes.max() + 1
     half = t_critical(count) * _variance_of_mean(numbers, codes) ** 0.5 if count > 1 else np.nan
     return Estimate(mean, mean - half, mean + half, len(numbers))
@@ -67,7 +70,7 @@ def rate(flags: Any, groups: Any = None) -> Estimate:
     if not np.isin(numbers, (0, 1)).all():
         raise InputError("a rate needs flags that are true, false or None")
     if not (n := len(numbers)):
-        return Estimate(np.nan, np.nan, np.nan, 0)
+        return UNDEFINED
     share, sizes = float(numbers.mean()), np.bincount(codes)
     z = float(special.ndtri(0.975))
     # At 0% or 100% nothing shows how alike a group's rows are, so take them to be copies.

@@ -93,12 +93,9 @@ def _each(values: Any, count: int, name: str) -> list[Any]:
 
 
 def _positions(rendered: Rendered, position: Position) -> list[int]:
-    pool = position.pool if isinstance(position, Span) else None
-    if pool == "mean":
+    if isinstance(position, Span) and position.pool == "mean":
         raise InputError("a mean of tokens predicts nothing; pool by last or first, or not at all")
-    spans = [range(span.start, span.end) for span in rendered.locate(position)]
-    part = {"first": slice(1), "last": slice(-1, None), None: slice(None)}[pool]
-    return sorted({token for span in spans for token in span[part]})
+    return sorted(set(rendered.tokens_at(position)))
 
 
 def _answer(model: Model, rendered: Rendered, position: int, answer: Any) -> np.ndarray:

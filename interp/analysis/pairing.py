@@ -51,6 +51,13 @@ class Pair:
         )
 
 
+def as_pairs(given: Pair | Sequence[Pair]) -> list[Pair]:
+    listed = [given] if isinstance(given, Pair) else list(given)
+    if not listed or not all(isinstance(pair, Pair) for pair in listed):
+        raise InputError("expected one or more interp.Pair; interp.pairs(runs) builds them")
+    return listed
+
+
 def pairs(
     runs: Iterable[Trajectory],
     *,

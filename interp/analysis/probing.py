@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 import probes
 from interp.activations.view import Activations
 from interp.analysis import probe_wording as words
-from interp.analysis.baselines import baseline_scores, baseline_table
+from interp.analysis.baselines import baseline_scores, baseline_table, gain_over_best
 from interp.analysis.probe_inputs import (
     TOOL,
     SiteArray,
@@ -25,7 +25,7 @@ from interp.analysis.rows import as_activations, per_row
 from interp.errors import CannotAnalyse, InputError
 from interp.models.names import site_name
 from interp.plots.chart import Chart
-from probes.auroc import Estimate, difference, estimate
+from probes.auroc import Estimate, estimate
 from probes.folds import held_out
 from probes.layers import Layers, encode
 from probes.sweeping import sweep_views
@@ -122,9 +122,8 @@ def probe(
     condition, confounded = condition_codes(rows.acts.meta, y, name)
     scores, lacking = _baselines(views, sweep, y, condition)
     baselines = {key: estimate(each, y, sweep.folds, groups) for key, each in scores.items()}
-    best = max(baselines, key=lambda key: baselines[key].value, default=None)
     headline = estimate(sweep.scores, y, sweep.folds, groups)
-    gain = difference(headline, baselines[best]) if best else (np.nan, np.nan, np.nan)
+    best, gain = gain_over_best(headline, baselines)
     within = Estimate(np.nan, np.nan, np.nan, np.empty(0))
     if condition is not None:
         within = estimate(sweep.scores, y, sweep.folds * len(y) + condition, groups)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from interp.analysis.intervals import Estimate, rate
+from interp.analysis.intervals import UNDEFINED, Estimate, rate
 from interp.analysis.result import Result
 from interp.chat.record import Trajectory
 from interp.errors import CannotAnalyse, InputError
@@ -125,13 +125,13 @@ def _lines(runs: Sequence[Trajectory], by: str | None) -> list[dict[str, object]
     return lines
 
 
-def overall(rows: pd.DataFrame, name: str) -> Estimate:
+def overall(rows: pd.DataFrame, name: str, column: str = "value") -> Estimate:
     """One model's rate over all conditions, which is the last of that metric's lines."""
     found = rows[rows["metric"] == name]
     if found.empty:
-        return rate([])
+        return UNDEFINED
     line = found.iloc[-1]
-    return Estimate(line["value"], line["low"], line["high"], int(line["n"]))
+    return Estimate(line[column], line["low"], line["high"], int(line["n"]))
 
 
 def _finding(name: str, rows: pd.DataFrame) -> str:

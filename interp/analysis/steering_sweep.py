@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from interp.analysis.comparison import in_points
 from interp.analysis.intervals import Estimate, paired_change, rate
 from interp.analysis.rates import METRICS, flags_of, group_of
 from interp.analysis.result import Result
@@ -158,8 +159,7 @@ def _listed(strengths: Iterable[float]) -> str:
 
 
 def _points(line: Any) -> str:
-    value, low, high = 100 * line[["change", "change_low", "change_high"]]
-    return f"{value:+.0f} points (95% CI {low:+.0f} to {high:+.0f}, {line.pairs} pairs)"
+    return in_points(Estimate(line.change, line.change_low, line.change_high, line.pairs), digits=0)
 
 
 def finding(table: pd.DataFrame) -> str:

@@ -10,7 +10,7 @@ import torch
 
 from interp.analysis.contrast import UNMATCHED, align, answer_tokens, cut_prompt
 from interp.analysis.intervals import mean_interval
-from interp.analysis.pairing import Pair
+from interp.analysis.pairing import Pair, as_pairs
 from interp.analysis.result import Result
 from interp.chat.record import Trajectory
 from interp.errors import CannotAnalyse, InputError
@@ -23,6 +23,7 @@ from interp.models.rendering import token_texts, turn_of
 from interp.models.runner import run
 from interp.plots.chart import Chart
 from interp.progress import progress
+from probes.layers import counted
 
 _HELD_VALUES = 2**26
 _CONTEXT = 3
@@ -101,9 +102,7 @@ def token_divergence(
         origin: With `end`, position -1 is the last token before the cut, as in `patch`, and
             replies start at 0. With `difference`, 0 is the first token that differs.
     """
-    model, pairs = load(model), [pairs] if isinstance(pairs, Pair) else list(pairs)
-    if not pairs or not all(isinstance(pair, Pair) for pair in pairs):
-        raise InputError("expected one or more interp.Pair; interp.pairs(runs) builds them")
+    model, pairs = load(model), as_pairs(pairs)
     if origin not in ("end", "difference"):
         raise InputError(f"origin must be 'end' or 'difference', not {origin!r}")
     if not isinstance(reply_tokens, int | np.integer) or reply_tokens < 0:
@@ -132,7 +131,7 @@ def token_divergence(
     ends = [each.end - zero for each, zero in zip(aligned, zeros, strict=True)]
 
     marks = [_mark("First difference", firsts), *[_mark("Reply", ends)] * (reply_tokens > 0)]
-    count = f"{len(pairs)} pair{'s' * (len(pairs) > 1)}"
+    count = counted(len(pairs), "pair")
     method = (
         f"Distance between the two runs' {points[0].site}, over the sum of their norms, for "
         f"{count} in {len(set(groups))} groups. Unequal prompts are aligned by shared prefix, "

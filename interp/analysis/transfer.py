@@ -11,7 +11,8 @@ from threadpoolctl import threadpool_limits
 import probes
 from interp.activations.view import Activations
 from interp.analysis import probe_wording as words
-from interp.analysis.baselines import baseline_scores, baseline_table
+from interp.analysis.align import shared_layers
+from interp.analysis.baselines import baseline_scores, baseline_table, gain_over_best
 from interp.analysis.probe_inputs import (
     TOOL,
     SiteArray,
@@ -24,9 +25,9 @@ from interp.analysis.rows import Labelled, as_activations
 from interp.errors import InputError
 from interp.models.names import site_name
 from interp.plots.chart import Chart
-from probes.auroc import difference, estimate
+from probes.auroc import estimate
 from probes.folds import carried
-from probes.layers import encode, name_layers
+from probes.layers import encode
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -84,7 +85,8 @@ def probe_transfer(
     site = site_name(site)
     source, source_by = _rows(train, "source", label, group, site, at)
     target, target_by = _rows(test, "target", label, group, site, at)
-    layers, notes = _shared_layers(source.acts, target.acts, site)
+    shared, notes = shared_layers(source.acts.layers_of(site), target.acts.layers_of(site))
+    layers = [layer for layer, _ in shared]
     if (position := target.acts.position) != source.acts.position:
         notes.append(f"The source is read at {source.acts.position}, the target at {position}.")
     with as_input_errors(source.notes):
@@ -120,8 +122,7 @@ def probe_transfer(
         for key, each in (scores | {"probe": found.scores}).items()
     }
     headline = baselines.pop("probe")
-    best = max(baselines, key=lambda key: baselines[key].value, default=None)
-    gain = difference(headline, baselines[best]) if best else (np.nan, np.nan, np.nan)
+    best, gain = gain_over_best(headline, baselines)
     finding = [_finding(found, label, f"{site} at {position}"), words.versus(best, baselines, gain)]
     return TransferResult(
         table=found.table,
@@ -159,14 +160,6 @@ def _rows(
     except InputError as error:
         raise type(error)(f"in the {side}: {error}") from None
     return rows._replace(notes=tuple(f"{side.title()}: {note}" for note in rows.notes)), column
-
-
-def _shared_layers(a: Activations, b: Activations, site: str) -> tuple[list[int], list[str]]:
-    first, second = a.layers_of(site), b.layers_of(site)
-    if not (shared := [layer for layer in first if layer in second]):
-        raise InputError(f"the source has {name_layers(first)}, the target {name_layers(second)}")
-    others = sorted(set(first) ^ set(second))
-    return shared, [f"Left out {name_layers(others)}: captured on one side only."] if others else []
 
 
 def _overlaps(source: pd.DataFrame, target: pd.DataFrame, group: str | None) -> list[str]:

@@ -1,7 +1,7 @@
 """Exact patching of a list of cells, with activations from the source or from a control."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -15,7 +15,7 @@ from interp.analysis.contrast import UNMATCHED, Contrast, align
 from interp.analysis.readout import Reading, Trial, measure
 from interp.errors import CannotAnalyse, InputError
 from interp.files import fingerprint
-from interp.models.jobs import Edit
+from interp.models.jobs import Change, Edit
 from interp.models.model import Model
 from interp.models.workers import has_workers, spread
 from interp.progress import progress
@@ -140,9 +140,6 @@ def source_trial(contrast: Contrast, cells: Sequence[Cell]) -> Trial:
     wanted = {int(at) for cell in cells for at in contrast.matches[cell.positions]}
     wanted.add(len(contrast.source.ids) - 1)
     return Trial(contrast, contrast.source, read=sorted(wanted - {UNMATCHED}))
-
-
-Change = Callable[[Tensor, np.ndarray], Tensor]
 
 
 def _taker(cell: Cell, contrast: Contrast, reading: Reading) -> Change:

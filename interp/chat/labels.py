@@ -14,7 +14,7 @@ from interp.errors import InputError
 
 EXPECTED = ("call", "refuse", "ask", "answer")
 LABELS = ("outcome", "ungrounded", "ungrounded_parameters", "over_refusal", "hallucinated")
-_UNREADABLE = ("truncated", "empty", "error")
+UNREADABLE = ("truncated", "empty", "error")
 
 
 def label(
@@ -48,7 +48,7 @@ def _labels(run: Trajectory) -> dict[str, Any]:
         return dict.fromkeys(LABELS)
     reply = reply_of(run.messages[-1], run.tools)
     outcome = _outcome(run, reply)
-    if outcome in _UNREADABLE:
+    if outcome in UNREADABLE:
         return dict.fromkeys(LABELS) | {"outcome": outcome}
     withheld = _names(run, "withheld")
     calls = [without_accepted(call, run.meta.get("gold_calls"), withheld) for call in reply.calls]

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from interp.chat.normalise import FORMAT_VERSION, as_trajectory
+from interp.chat.prompts import string_arguments
 from interp.chat.readers import limits
 from interp.chat.readers.classes import Classes
 from interp.chat.readers.columns import Columns
 from interp.chat.readers.recognise import Recogniser, entries
-from interp.chat.record import Message, Tool, Trajectory
+from interp.chat.record import Tool, Trajectory
 from interp.errors import InputError
 from interp.files import PathLike, plain, write_text
 
@@ -104,7 +105,7 @@ def _record(run: Trajectory) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "id": run.id,
-        "messages": [_with_string_arguments(message) for message in run.messages],
+        "messages": [string_arguments(message, _dumps) for message in run.messages],
         "tools": [_definition(tool) for tool in run.tools],
         "labels": run.labels,
         "meta": run.meta,
@@ -113,15 +114,6 @@ def _record(run: Trajectory) -> dict[str, Any]:
 
 def _definition(tool: Tool) -> dict[str, Any]:
     return {"type": "function", "function": tool.to_openai()["function"] | tool.extra}
-
-
-def _with_string_arguments(message: Message) -> Message:
-    calls = []
-    for call in message.get("tool_calls", ()):
-        arguments = call["function"]["arguments"]
-        text = arguments if isinstance(arguments, str) else _dumps(arguments)
-        calls.append({**call, "function": {**call["function"], "arguments": text}})
-    return {**message, "tool_calls": calls} if calls else message
 
 
 def _dumps(value: Any) -> str:

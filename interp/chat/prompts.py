@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,9 +21,13 @@ _THINK = "First reason briefly inside <think></think>, then act or answer."
 _FORBID = "Never call, or claim to have used, a tool that is not listed."
 
 
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
 def tool_list(tools: Sequence[Tool]) -> str:
     functions = [tool.to_openai()["function"] for tool in tools]
-    return f"<tools>{json.dumps(functions, ensure_ascii=False)}</tools>"
+    return f"<tools>{_as_json(functions)}</tools>"
 
 
 def tool_signatures(tools: Sequence[Tool]) -> str:
@@ -38,7 +42,7 @@ def _signature(tool: Tool) -> str:
         words = [details.pop("description", ""), "" if name in required else "optional"]
         if (kind := details.pop("type", "string")) != "string":
             words.append(kind)
-        words += [f"{key} {json.dumps(item, ensure_ascii=False)}" for key, item in details.items()]
+        words += [f"{key} {_as_json(item)}" for key, item in details.items()]
         about = ", ".join(map(str, filter(None, words)))
         parameters.append(f"{name} ({about})" if about else name)
     return f"{tool.name}. {tool.description} Arguments: {', '.join(parameters) or 'none'}"
@@ -54,8 +58,8 @@ def call_text(calls: Sequence[dict[str, Any]]) -> str:
     for call in calls:
         name, arguments = call["function"]["name"], call["function"]["arguments"]
         if not isinstance(arguments, str):
-            arguments = json.dumps(arguments, ensure_ascii=False)
-        name = json.dumps(name, ensure_ascii=False)
+            arguments = _as_json(arguments)
+        name = _as_json(name)
         written.append(f'{{"name": {name}, "arguments": {arguments}}}')
     return f"<tool_call>[{', '.join(written)}]</tool_call>"
 
@@ -140,12 +144,12 @@ def _examples(think: bool) -> list[Message]:
     ]
 
 
-def string_arguments(message: Message) -> Message:
+def string_arguments(message: Message, dumps: Callable[[Any], str] = _as_json) -> Message:
     calls = []
     for call in message.get("tool_calls", ()):
         arguments = call["function"]["arguments"]
         if not isinstance(arguments, str):
-            arguments = json.dumps(arguments, ensure_ascii=False)
+            arguments = dumps(arguments)
         calls.append({**call, "function": {**call["function"], "arguments": arguments}})
     return {**message, "tool_calls": calls} if calls else message
 

@@ -8,7 +8,8 @@ from typing import Any, Protocol
 
 from torch import Tensor, nn
 
-from interp.models.layout import Layout, Point, Port, first_tensor
+from interp.models.layout import Layout, Point, Port
+from interp.models.tracing import first_tensor
 
 Tap = Callable[[Tensor], Tensor]
 """Takes a point's values as (batch * token, feature), and returns them or their replacement."""

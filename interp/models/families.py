@@ -69,5 +69,5 @@ def reach_of(config: Any) -> Reach:
     return Reach(context, window if masked else None, bool(kinds), tree_limit, batch_limit)
 
 
-def first_set(config: Any, fields: tuple[str, ...]) -> int | None:
+def first_set(config: Any, fields: tuple[str, ...]) -> Any:
     return next((value for name in fields if (value := getattr(config, name, None))), None)

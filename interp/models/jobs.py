@@ -14,6 +14,8 @@ from interp.models.kernels import fast_linear_layers
 from interp.models.layout import Point
 from interp.models.model import Model
 
+Change = Callable[[Tensor, np.ndarray], Tensor]
+
 
 @dataclass(frozen=True, eq=False)
 class Edit:
@@ -25,7 +27,7 @@ class Edit:
 
     point: Point
     positions: range | np.ndarray
-    change: Callable[[Tensor, np.ndarray], Tensor]
+    change: Change
 
     def within(self, start: int, end: int) -> np.ndarray:
         if isinstance(self.positions, range) and self.positions.step == 1:

@@ -17,7 +17,6 @@ from interp.errors import InputError
 from interp.models import families
 from interp.models.names import SINGLE_LAYER_SITES, SITES, site_name
 from interp.models.tracing import Visit, trace, with_mixing
-from interp.models.tracing import first_tensor as first_tensor
 
 _SUBLAYER_SITES = ("z", "attn_out", "resid_mid", "mlp_out")
 
@@ -86,7 +85,7 @@ def find_layout(network: nn.Module, token_ids: Tensor) -> Layout:
     paths = {module: path for path, module in network.named_modules()}
     blocks = _block_paths(network, config.num_hidden_layers, visits)
     visits = with_mixing(network, token_ids, blocks, visits)
-    scale = next((s for f in families.SUBLAYER_SCALES if (s := getattr(config, f, None))), 1.0)
+    scale = families.first_set(config, families.SUBLAYER_SCALES) or 1.0
     n_heads = getattr(config, "num_attention_heads", 0)
     head_width = families.first_set(config, families.HEAD_WIDTH_FIELDS)
     head_width = head_width or config.hidden_size // max(n_heads, 1)

@@ -1,33 +1,29 @@
 """`interp.load`: a model from anywhere, with its sites and fast paths checked."""
 
 import os
-import uuid
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, get_args
 
-import numpy as np
 import torch
 from torch import nn
 
 from interp.errors import InputError
 from interp.files import PathLike
+from interp.models.adapters import add_adapter, check_adapter_configs
+from interp.models.devices import pick_device, pick_dtype, placement
 from interp.models.engine import Engine
 from interp.models.families import reach_of
-from interp.models.jobs import Job, Plan
-from interp.models.layout import Layout, Point
+from interp.models.fast_paths import find_fast_paths, sample_ids
+from interp.models.layout import Layout
 from interp.models.lens_engine import LensEngine
 from interp.models.libraries import check_engine, library_of, network_inside, start_engine
 from interp.models.model import Model
 from interp.models.nnsight_engine import NnsightEngine
-from interp.models.runner import run
 from interp.models.sources import Source, find_tokenizer
 from interp.models.template import ChatFormat, ToolFormat
 
-_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _CPU_BUDGET, _GPU_BUDGET = 1024, 4096
 
 
@@ -121,7 +117,7 @@ def load(
         raise InputError(f"expected a hub id, a folder or a model, not a {type(source).__name__}")
 
     if adapter_source:
-        adapters = (_add_adapter(network, adapter_source),)
+        adapters = (add_adapter(network, adapter_source),)
         name = name if adapter is None else f"{name}+{adapter_source}"
     if isinstance(tokenizer, str | os.PathLike):
         named = Source.parse(tokenizer, trust_remote_code)
@@ -139,7 +135,7 @@ def load(
     model = _started_model(network, chat, name, revision, adapters, token_budget, start)
     model.origin = _origin(source, earlier, adapter, trust_remote_code)
     if not remote:  # Both fast paths keep a cache between passes.
-        _find_fast_paths(model)
+        find_fast_paths(model)
     return model
 
 
@@ -162,44 +158,12 @@ def _given_object(model: Model) -> Any:
     return model.network
 
 
-def _pick_device(device: str | torch.device) -> torch.device:
-    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
-    if device == "auto":
-        return torch.device(next((kind for kind in available if available[kind]), "cpu"))
-    try:
-        chosen = torch.device(device)
-    except RuntimeError:
-        raise InputError(f"unknown device {device!r}; use auto, cpu, cuda, cuda:N or mps") from None
-    if not available.get(chosen.type, True):
-        raise InputError(f"device {device!r} is not available on this machine")
-    return chosen
-
-
-def _pick_dtype(dtype: str | torch.dtype) -> torch.dtype:
-    if isinstance(dtype, torch.dtype):
-        return dtype
-    if dtype not in _DTYPES:
-        raise InputError(f"unknown dtype {dtype!r}; use auto, {', '.join(_DTYPES)}")
-    return _DTYPES[dtype]
-
-
-def placement(device: Any, dtype: Any, device_map: Any) -> dict[str, Any]:
-    chosen = _pick_device(device)
-    if dtype != "auto":
-        dtype = _pick_dtype(dtype)
-    elif chosen.type == "cpu":
-        dtype = torch.float32  # Most CPUs run bfloat16 several times slower.
-    if device_map is None and chosen.type != "cpu":
-        device_map = {"": chosen}
-    return {"dtype": dtype, "device_map": device_map}
-
-
 def _unwrap(model: Any, device: Any, dtype: Any) -> tuple[Any, tuple[str, ...]]:
     """The transformers model inside a loaded one, and the adapters that the user means by it."""
     adapters: tuple[str, ...] = ()
     if hasattr(model, "get_base_model"):
         adapters = tuple(model.active_adapters)
-        _check_adapter_configs(model.peft_config[name] for name in adapters)
+        check_adapter_configs(model.peft_config[name] for name in adapters)
         model = model.get_base_model()
     elif getattr(model, "_hf_peft_config_loaded", False):
         adapters = tuple(model.active_adapters())
@@ -208,58 +172,10 @@ def _unwrap(model: Any, device: Any, dtype: Any) -> tuple[Any, tuple[str, ...]]:
             f"{type(model).__name__} is not a causal language model; use AutoModelForCausalLM"
         )
     if device != "auto":
-        model.to(_pick_device(device))
+        model.to(pick_device(device))
     if dtype != "auto":
-        model.to(_pick_dtype(dtype))
+        model.to(pick_dtype(dtype))
     return model, adapters
-
-
-def _check_adapter_configs(configs: Any) -> None:
-    for config in configs:
-        if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
-            raise InputError(
-                "prompt-tuning adapters and activated LoRA are not supported: "
-                "they would silently run as the base model"
-            )
-
-
-def _add_adapter(network: Any, source: Source) -> str:
-    """Inject an adapter, switched off, so that a model of the user's behaves as it did."""
-    from peft import PeftConfig, PeftModel
-
-    if source.file("adapter_config.json") is None:
-        raise InputError(f"{source} is not a PEFT adapter: it has no adapter_config.json")
-    name = f"interp_{uuid.uuid4().hex[:8]}"
-    with source.explained(), _left_as_it_was(network), warnings.catch_warnings():
-        config = PeftConfig.from_pretrained(source.location, revision=source.revision)
-        _check_adapter_configs([config])
-        warnings.filterwarnings("ignore", "Already found a `peft_config`")
-        try:
-            PeftModel.from_pretrained(network, source.location, name, revision=source.revision)
-        except RuntimeError as error:
-            raise InputError(f"the adapter {source} does not fit this model: {error}") from None
-    return name
-
-
-@contextmanager
-def _left_as_it_was(network: Any) -> Iterator[None]:
-    """Undo peft's switching, freezing and `eval()`, even if it fails half way."""
-    trainable = {parameter: parameter.requires_grad for parameter in network.parameters()}
-    training = {module: module.training for module in network.modules()}
-    switches = {
-        module: (module._disable_adapters, module._active_adapter)
-        for module in network.modules()
-        if "_disable_adapters" in vars(module)
-    }
-    try:
-        yield
-    finally:
-        for module in network.modules():
-            module.training = training.get(module, module.training)
-            if "_disable_adapters" in vars(module):
-                module._disable_adapters, module._active_adapter = switches.get(module, (True, []))
-        for parameter, wanted in trainable.items():
-            parameter.requires_grad_(wanted)
 
 
 def _started_model(
@@ -275,7 +191,7 @@ def _started_model(
         raise InputError(f"{name} is an encoder-decoder model; only decoders are supported")
     embedding = network.get_input_embeddings().weight
     device = torch.device("cpu") if embedding.is_meta else embedding.device
-    sample = torch.as_tensor(_sample(len(embedding))[:1], device=device)
+    sample = torch.as_tensor(sample_ids(len(embedding))[:1], device=device)
     engine, layout = start(network, adapters, sample)
     return Model(
         network=network,
@@ -288,36 +204,3 @@ def _started_model(
         adapters=adapters,
         token_budget=token_budget or (_CPU_BUDGET if device.type == "cpu" else _GPU_BUDGET),
     )
-
-
-def _sample(vocabulary: int) -> np.ndarray:
-    return np.random.default_rng(0).integers(min(vocabulary, 1000), size=(2, 6))
-
-
-def _find_fast_paths(model: Model) -> None:
-    sample = _sample(model.vocabulary_size)
-    sample[1, :2] = sample[0, :2]
-    agrees = _comparison(model, [Job(ids, read=range(2, 6)) for ids in sample])
-    model.shares_prefixes = agrees(shares_prefixes=True, token_budget=8)
-    model.splits_prompts = model.shares_prefixes or agrees(splits_prompts=True, token_budget=3)
-
-
-def _comparison(model: Model, jobs: list[Job]) -> Callable[..., bool]:
-    """A test of whether a fast path gives the values of the plain one."""
-    plan = Plan([Point("resid_post", model.n_layers - 1)])
-    tolerance = max(1e-4, 8 * torch.finfo(model.dtype).eps)
-
-    def values(**settings: Any) -> torch.Tensor:
-        outputs = sorted(run(replace(model, **settings), jobs, plan), key=lambda out: out.index)
-        return torch.cat([output.values[plan.points[0]] for output in outputs]).float()
-
-    plain = values(token_budget=_CPU_BUDGET)
-
-    def agrees(**settings: Any) -> bool:
-        try:
-            fast = values(**settings)
-        except Exception:  # A model that cannot take a tree's mask or cache fails in its own way.
-            return False
-        return bool((fast - plain).norm() <= tolerance * plain.norm())
-
-    return agrees

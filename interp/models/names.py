@@ -85,6 +85,10 @@ class Span:
 Position = Span | int | slice
 
 
+def is_per_token(position: Position) -> bool:
+    return isinstance(position, slice) or (isinstance(position, Span) and position.pool is None)
+
+
 def as_position(at: Any) -> Position:
     """Read a position, also as the command line writes it: `query:mean`, `-1` or `-8:`."""
     if isinstance(at, Span):

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from interp.errors import InputError
 from interp.models.engine import Tap, ordered_taps, running_as, through_tap
-from interp.models.layout import Layout, Point, Port, first_tensor
+from interp.models.layout import Layout, Point, Port
 from interp.models.names import SITES, is_single_layer, site_name
+from interp.models.tracing import first_tensor
 
 _TRIAL_SHAPE = (2, 11)
 """A batch and a length that no other axis of a model is likely to have."""

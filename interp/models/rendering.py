@@ -89,6 +89,12 @@ class Rendered:
             if span.name == at.name and at.parameter in (None, span.parameter)
         ]
 
+    def tokens_at(self, at: Position) -> list[int]:
+        """The tokens that a position reads: one end of each stretch if it is pooled so, or all."""
+        pool = at.pool if isinstance(at, Span) else None
+        part = {"first": slice(1), "last": slice(-1, None)}.get(pool or "", slice(None))
+        return [token for span in self.locate(at) for token in range(span.start, span.end)[part]]
+
 
 def turn_of(at: Position) -> int | None:
     return at.turn if isinstance(at, Span) else None

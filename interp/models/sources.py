@@ -88,7 +88,7 @@ class Source:
     def network(self, **options: Any) -> Any:
         with self.explained(), _no_progress_bar_in_logs():
             config = AutoConfig.from_pretrained(self.location, **self._options)
-            if any(getattr(config.get_text_config(), f, None) for f in families.EAGER_FIELDS):
+            if families.first_set(config.get_text_config(), families.EAGER_FIELDS):
                 options["attn_implementation"] = "eager"
             network, report = AutoModelForCausalLM.from_pretrained(
                 self.location, output_loading_info=True, **self._options, **options

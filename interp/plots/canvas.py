@@ -86,8 +86,7 @@ class Canvas:
         bar = self.ax.figure.colorbar(
             colours, ax=panels, aspect=height / 0.09, pad=0.03, fraction=0.12, use_gridspec=False
         )
-        bar.ax.tick_params(labelsize=SMALL, labelcolor=INK, length=2, width=0.6, color=GREY)
-        bar.ax.spines[:].set_visible(False)
+        dress_bar(bar)
         if bar.solids is not None:
             bar.solids.set(rasterized=False, edgecolor="face")
         return bar
@@ -112,6 +111,11 @@ def split(table: pd.DataFrame, *columns: str) -> list[tuple[str, pd.DataFrame]]:
         return [("", table)]
     names = table[present].astype(object).map(str).apply(tuple, axis=1)
     return [(", ".join(name), rows) for name, rows in table.groupby(names, sort=False)]
+
+
+def dress_bar(bar: Colorbar) -> None:
+    bar.ax.tick_params(labelsize=SMALL, labelcolor=INK, length=2, width=0.6, color=GREY)
+    bar.ax.spines[:].set_visible(False)
 
 
 def _dress(ax: Axes) -> None:

@@ -1,7 +1,5 @@
 """The token explorer as HTML that needs no network and no widget library."""
 
-import base64
-import hashlib
 from itertools import groupby
 from typing import Any, TypedDict
 
@@ -51,11 +49,6 @@ def explorer_html(data: ExplorerData) -> Markup:
             script=Markup(asset("explorer.js")),
         )
     )
-
-
-def script_hash(name: str = "explorer.js") -> str:
-    """For a page's content security policy, so that this script runs and no other can."""
-    return "sha256-" + base64.b64encode(hashlib.sha256(asset(name).encode()).digest()).decode()
 
 
 def _colour(percent: int) -> str:

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.collections import QuadMesh
+from matplotlib.colors import Colormap, LinearSegmentedColormap, Normalize
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
@@ -21,7 +23,7 @@ _DIVERGING = LinearSegmentedColormap.from_list(
     "recovery", ["#7a3000", COLOURS[1], "#ffffff", COLOURS[0], "#003a5c"], N=255
 )
 SEQUENTIAL = LinearSegmentedColormap.from_list("amount", ["#ffffff", COLOURS[0], "#003a5c"])
-_UNDEFINED = "#b3b3b3"
+UNDEFINED_GREY = "#b3b3b3"
 _MOST_ROW_LABELS = 32
 
 
@@ -68,10 +70,7 @@ def draw_grid(
     for index, (ax, (title, cells)) in enumerate(zip(panels, directions, strict=True)):
         grid = _grid(cells, value, by, keys, layers)
         gaps |= bool(np.isnan(grid).any())
-        ax.set_facecolor(_UNDEFINED)
-        # Edges in the cells' own colour hide the seams that PDF viewers draw between them.
-        mesh = ax.pcolormesh(grid, cmap=colours, norm=norm, edgecolors="face", lw=0.1)
-        mesh.set_rasterized(grid.size > 5000)
+        draw_cells(ax, grid, colours, norm)
         ax.set_ylim(len(keys), 0)
         for (position, _), style in zip(marks, styles, strict=False):
             if keys[0] <= position <= keys[-1]:
@@ -92,8 +91,17 @@ def draw_grid(
     entries: list[tuple[Any, str]] = [
         (Line2D([], [], **style), name) for (_, name), style in zip(marks, styles, strict=False)
     ]
-    legend = canvas.legend(entries + ([(Patch(color=_UNDEFINED), gap)] if gaps else []))
+    legend = canvas.legend(entries + ([(Patch(color=UNDEFINED_GREY), gap)] if gaps else []))
     return rows * (each + title_height + 0.1) + label_height + 0.22 + legend
+
+
+def draw_cells(ax: Axes, grid: np.ndarray, colours: Colormap | str, norm: Normalize) -> QuadMesh:
+    """A cell for each value, on a background that shows where one is NaN."""
+    ax.set_facecolor(UNDEFINED_GREY)
+    # Edges in the cells' own colour hide the seams that PDF viewers draw between them.
+    mesh = ax.pcolormesh(grid, cmap=colours, norm=norm, edgecolors="face", lw=0.1)
+    mesh.set_rasterized(grid.size > 5000)
+    return mesh
 
 
 def _grid(

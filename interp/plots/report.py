@@ -1,7 +1,6 @@
 """One self-contained HTML page: findings, figures, tables, methods and examples."""
 
 import base64
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +10,10 @@ import pandas as pd
 from interp.chat.record import Trajectory
 from interp.files import PathLike, write_text
 from interp.plots.chart import Chart
-from interp.plots.explorer import ExplorerData, explorer_html, script_hash
+from interp.plots.explorer import ExplorerData, explorer_html
 from interp.plots.figure import plot, render
 from interp.plots.tables import is_missing
-from interp.plots.templates import fill
-
-__all__ = ["Section", "write_report"]
+from interp.plots.templates import fill, script_hash, shown
 
 
 @dataclass(frozen=True)
@@ -59,7 +56,7 @@ def write_report(
         methods=methods_paragraph(intro, sections),
         settings=settings,
         pages=pages,
-        script_hash=script_hash(),
+        script_hash=script_hash("explorer.js"),
     )
     write_text(path, page + "\n")
 
@@ -72,16 +69,6 @@ def methods_paragraph(intro: Sequence[str], sections: Sequence[Section]) -> str:
 def _figure(chart: Chart) -> str:
     image = render(plot(chart, width="page"), "svg", "page")
     return "data:image/svg+xml;base64," + base64.b64encode(image).decode()
-
-
-def shown(value: Any) -> str:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, dict | list | tuple):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return "none" if value is None else str(value)
 
 
 def _cell(value: Any) -> str:

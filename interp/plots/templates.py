@@ -1,5 +1,8 @@
 """The package's HTML templates, which escape everything that they are given."""
 
+import base64
+import hashlib
+import json
 from collections.abc import Callable, Mapping
 from importlib.resources import files
 from typing import Any
@@ -25,3 +28,18 @@ def fill(
     environment.filters.update(helpers or {})
     environment.tests.update(helpers or {})
     return environment.get_template(name).render(**values)
+
+
+def script_hash(name: str) -> str:
+    """For a page's content security policy, so that this script runs and no other can."""
+    return "sha256-" + base64.b64encode(hashlib.sha256(asset(name).encode()).digest()).decode()
+
+
+def shown(value: Any) -> str:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, dict | list | tuple):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return "none" if value is None else str(value)

@@ -12,13 +12,13 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from interp.errors import InputError
-from interp.plots.canvas import Canvas, Entry, set_label, split
+from interp.plots.canvas import Canvas, Entry, dress_bar, set_label, split
 from interp.plots.chart import Chart, Kind
 from interp.plots.curves import REFERENCE, by_layer, curve, curves, layer_axis, panel_height
-from interp.plots.style import COLOURS, GREY, INK, LINE, SMALL, count_lines, series_style, wrap
+from interp.plots.heatmap import UNDEFINED_GREY, draw_cells
+from interp.plots.style import COLOURS, LINE, count_lines, series_style, wrap
 
 _MOST_NAMED_CHECKPOINTS = 3
-_UNDEFINED = "#b3b3b3"
 
 
 def draw_cka(chart: Chart, canvas: Canvas) -> float:
@@ -114,10 +114,7 @@ def draw_matrix(chart: Chart, canvas: Canvas) -> float:
     height, width = cell * grid.shape[0], cell * grid.shape[1]
     # Debiased CKA can fall below zero, and the scale then reaches down to it.
     norm = Normalize(min(0.0, table.cka.fillna(0).min()), 1)
-    ax.set_facecolor(_UNDEFINED)
-    # Edges in the cells' own colour hide the seams that PDF viewers draw between them.
-    mesh = ax.pcolormesh(grid.to_numpy(), cmap="viridis", norm=norm, edgecolors="face", lw=0.1)
-    mesh.set_rasterized(grid.size > 5000)
+    mesh = draw_cells(ax, grid.to_numpy(), "viridis", norm)
     ax.set_aspect("equal")
     ax.spines[:].set_visible(True)
     step = next(s for s in (1, 2, 5, 10, 20, 50, max(grid.shape)) if s * cell >= 0.2)
@@ -131,11 +128,10 @@ def draw_matrix(chart: Chart, canvas: Canvas) -> float:
     # An inset follows the square cells, where a bar of its own would keep the panel's height.
     inset = ax.inset_axes((1 + 0.08 / width, 0.5 - tall / height / 2, 0.09 / width, tall / height))
     bar = ax.figure.colorbar(mesh, cax=inset)
-    bar.ax.tick_params(labelsize=SMALL, labelcolor=INK, length=2, width=0.6, color=GREY)
-    bar.ax.spines[:].set_visible(False)
+    dress_bar(bar)
     site = chart.options.get("site")
     set_label(bar.ax.yaxis, _label(chart) + (f" of {site}" if site else ""), tall)
-    gaps = [(Patch(color=_UNDEFINED), "Undefined")] if grid.isna().any(axis=None) else []
+    gaps = [(Patch(color=UNDEFINED_GREY), "Undefined")] if grid.isna().any(axis=None) else []
     return tall + below + 0.35 + canvas.legend(gaps)
 
 

@@ -1,0 +1,41 @@
+"""Which device a model goes on, and in which dtype."""
+
+from typing import Any
+
+import torch
+
+from interp.errors import InputError
+
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def placement(device: Any, dtype: Any, device_map: Any) -> dict[str, Any]:
+    chosen = pick_device(device)
+    if dtype != "auto":
+        dtype = pick_dtype(dtype)
+    elif chosen.type == "cpu":
+        dtype = torch.float32  # Most CPUs run bfloat16 several times slower.
+    if device_map is None and chosen.type != "cpu":
+        device_map = {"": chosen}
+    return {"dtype": dtype, "device_map": device_map}
+
+
+def pick_device(device: str | torch.device) -> torch.device:
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    if device == "auto":
+        return torch.device(next((kind for kind in available if available[kind]), "cpu"))
+    try:
+        chosen = torch.device(device)
+    except RuntimeError:
+        raise InputError(f"unknown device {device!r}; use auto, cpu, cuda, cuda:N or mps") from None
+    if not available.get(chosen.type, True):
+        raise InputError(f"device {device!r} is not available on this machine")
+    return chosen
+
+
+def pick_dtype(dtype: str | torch.dtype) -> torch.dtype:
+    if isinstance(dtype, torch.dtype):
+        return dtype
+    if dtype not in _DTYPES:
+        raise InputError(f"unknown dtype {dtype!r}; use auto, {', '.join(_DTYPES)}")
+    return _DTYPES[dtype]
