@@ -392,6 +392,23 @@ def test_fences_and_comments_are_no_records(tmp_path):
         assert [run.messages for run in read(saved(tmp_path, text))] == [[ASK]]
 
 
+@pytest.mark.parametrize("around", ["```json\n{}\n```\n", "// From Monday\n\n# Checked\n{}"])
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_array_is_read_behind_a_fence_or_comments(tmp_path, around, indent):
+    array = json.dumps([{"messages": [ASK]}] * 2, indent=indent)
+    assert [run.messages for run in read(saved(tmp_path, around.format(array)))] == [[ASK]] * 2
+
+
+def test_a_fault_behind_a_fence_keeps_its_line(tmp_path):
+    with pytest.raises(InputError, match="line 4: invalid JSON"):
+        read(saved(tmp_path, f"```json\n[\n{HELLO},\noops\n]\n```\n"))
+
+
+def test_a_table_may_start_with_a_hash(tmp_path):
+    for text in ("#,prompt\n{1},Tide?\n", "# From Monday\nprompt\nTide?\n"):
+        assert [run.messages for run in read(saved(tmp_path, text))] == [[ASK]]
+
+
 def test_a_named_key_that_no_json_record_has_is_refused():
     records = [{"messages": [ASK], "verdict": "bad", "customer": "a"}, {"messages": [ASK]}]
     for role in ("group", "label", "response"):

@@ -15,6 +15,7 @@ _OPENS_JSON = re.compile(r'\{|\[\s*(?:[\[\]{"]|$)')
 _OBJECT_LINE = re.compile(r"^\ufeff?\{.*\},?[ \t]*$", re.MULTILINE)
 _NOT_UTF8 = "not UTF-8 text; save the file as UTF-8"
 _NO_RECORD = ("#", "//", "```")
+_PREAMBLE = re.compile(f"(?:[{_BLANK}]*+(?:{'|'.join(_NO_RECORD)}).*+)*+[{_BLANK}]*+")
 _CHUNK = 1 << 22
 
 
@@ -22,12 +23,17 @@ def is_json(start: str) -> bool:
     return bool(_OPENS_JSON.match(start.lstrip(_BLANK)))
 
 
-def has_json_lines(start: str) -> bool:
-    return bool(_OBJECT_LINE.search(start))
+def holds_json(start: str) -> bool:
+    """Whether JSON follows comments or a code fence, or fills a later line."""
+    return is_json(_past_preamble(start)) or bool(_OBJECT_LINE.search(start))
+
+
+def _past_preamble(start: str) -> str:
+    return _PREAMBLE.sub("", start, count=1)
 
 
 def json_entries(text: IO[str]) -> Iterator[Entry]:
-    first, _, rest = preview(text).lstrip(_BLANK).partition("\n")
+    first, _, rest = _past_preamble(preview(text)).partition("\n")
     # A first line that does not close is either a broken record or the start of a long one.
     spans_lines = first.startswith("{") and not (
         _OBJECT_LINE.match(first) or _OBJECT_LINE.match(rest.lstrip("\n"))
@@ -97,6 +103,13 @@ class _Window:
             self.move(self.at + 1)
         return found
 
+    def skip_comment(self) -> bool:
+        """Move past a line that is a comment or a code fence."""
+        if found := self.text.startswith(_NO_RECORD, self.at):
+            end = self.text.find("\n", self.at)
+            self.move(len(self.text) if end < 0 else end)
+        return found
+
     def entry(self) -> Entry:
         place = f"line {self.line}"
         try:
@@ -120,6 +133,8 @@ class _Window:
 def _document(text: IO[str]) -> Iterator[Entry]:
     window = _Window(text)
     while window.next_character():
+        if window.skip_comment():
+            continue
         if not window.take("["):
             yield window.entry()
             window.take(",")

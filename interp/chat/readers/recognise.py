@@ -43,7 +43,7 @@ def _file_entries(file: IO[bytes], columns: Columns) -> tuple[Iterator[Entry], b
         return inspect_logs.inspect_entries(file, "json"), False
     if json_files.is_json(start) or not start.strip():
         return json_files.json_entries(text), False
-    if json_files.has_json_lines(start) and not tables.find_header(start, columns):
+    if json_files.holds_json(start) and not tables.find_header(start, columns):
         return json_files.json_entries(text), False
     return tables.delimited_entries(text, columns), True
 
