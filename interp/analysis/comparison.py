@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from interp.analysis.intervals import Estimate, paired_change, rate
-from interp.analysis.rates import ALL, METRICS, condition_of, flags_of, group_of, overall
+from interp.analysis.rates import ALL, METRICS, condition_of, flags_of, groups_of, overall
 from interp.analysis.result import Result
 from interp.chat.record import Trajectory
 from interp.errors import CannotAnalyse, InputError
@@ -51,7 +51,8 @@ def compare_rates(baseline: Sequence[Trajectory], runs: Sequence[Trajectory]) ->
         raise CannotAnalyse("the runs share no case; give both the same data, split and seed")
     paired = [later[key] for key in shared]
     before, after = flags_of([earlier[key] for key in shared]), flags_of(paired)
-    table, sides = _tables(before, after, paired)
+    groups, grouping = groups_of(paired)
+    table, sides = _tables(before, after, paired, groups)
     if table.empty:
         raise CannotAnalyse(f"none of the {len(shared)} shared cases is scored in both runs")
 
@@ -75,7 +76,7 @@ def compare_rates(baseline: Sequence[Trajectory], runs: Sequence[Trajectory]) ->
             "Changes are paired by case and sample, with 95% MOVER intervals that allow for "
             "grouping by tool, not adjusted for the number of comparisons."
         ),
-        notes=tuple(notes),
+        notes=(*notes, *grouping),
     )
 
 
@@ -85,9 +86,12 @@ def in_points(change: Estimate, digits: int = 1) -> str:
 
 
 def _tables(
-    before: dict[str, np.ndarray], after: dict[str, np.ndarray], runs: list[Trajectory]
+    before: dict[str, np.ndarray],
+    after: dict[str, np.ndarray],
+    runs: list[Trajectory],
+    groups: np.ndarray,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    conditions, groups = (np.array([of(run) for run in runs]) for of in (condition_of, group_of))
+    conditions = np.array([condition_of(run) for run in runs])
     lines, sides = [], []
     for metric, title in METRICS.items():
         scored = ~np.isnan(before[metric] + after[metric])

@@ -64,9 +64,9 @@ def explore(
 ) -> Explorer:
     """Fit a linear probe at each layer of `acts`, and colour each token of `runs` by its score.
 
-    Rows that share a `group` (by default the tool) with one of `runs` are left out of the fit, so
-    what is shown is held out. `layer` is the one shown first. Of labels that are not true or
-    false, `positive` is the class to score, by default the last in order.
+    Rows that share a `group` (by default the tool, or a `case`) with one of `runs` are left out of
+    the fit, so what is shown is held out. `layer` is the one shown first. Of labels that are not
+    true or false, `positive` is the class to score, by default the last in order.
     """
     model, inputs = load(model), as_inputs(runs)
     if len(inputs) > MOST_TRAJECTORIES:
@@ -124,13 +124,17 @@ def _held_out(
     if len(classes := np.unique(rows.y)) > 2:
         raise InputError(f"the label has {len(classes)} classes; name one with positive=")
     runs = [each.run for each in shown if each.run is not None]
-    taken = [{"id": run.id, "case": run.id, **run.meta}.get(group) for run in runs]
-    seen = rows.acts.where(**{group: [value for value in taken if value is not None]}).meta["id"]
-    keep = ~rows.acts.meta["id"].isin([*seen, *(run.id for run in runs)]).to_numpy()
+    # `case` holds a table's own group column, which may join rows of different tools.
+    columns = [group, *["case"] * (group == "tool" and "case" in rows.acts.meta)]
+    seen = [run.id for run in runs]
+    for name in columns:
+        taken = [{"id": run.id, "case": run.id, **run.meta}.get(name) for run in runs]
+        seen += list(rows.acts.where(**{name: [v for v in taken if v is not None]}).meta["id"])
+    keep = ~rows.acts.meta["id"].isin(seen).to_numpy()
     if len(np.unique(rows.y[keep])) < 2:
         raise CannotAnalyse(
-            f"without the rows that share a {group} with the trajectories to show, a class is "
-            "missing; show fewer"
+            f"without the rows that share a {' or a '.join(columns)} with the trajectories to "
+            "show, a class is missing; show fewer"
         )
     return rows.acts.take(keep), rows.y[keep]
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from interp.analysis.intervals import UNDEFINED, Estimate, rate
 from interp.analysis.result import Result
+from interp.analysis.rows import keep_cases_whole
 from interp.chat.record import Trajectory
 from interp.errors import CannotAnalyse, InputError
 from interp.plots.chart import Chart
@@ -58,6 +59,14 @@ def group_of(run: Trajectory) -> str:
     return next((f"{k} {run.meta[k]}" for k in _GROUP_KEYS if run.meta.get(k) is not None), run.id)
 
 
+def groups_of(runs: Sequence[Trajectory]) -> tuple[np.ndarray, list[str]]:
+    """Each run's group as a number, and notes. Tools that share a `case` count as one."""
+    tools = pd.factorize(np.array([group_of(run) for run in runs], dtype=object))[0]
+    named = (run.meta.get("case") for run in runs)
+    cases = pd.Series([None if case is None else str(case) for case in named], dtype=object)
+    return keep_cases_whole(tools, cases, "The intervals may be too narrow.")
+
+
 def rates(
     runs: Sequence[Trajectory] | Mapping[str, Sequence[Trajectory]], *, by: str | None = None
 ) -> RatesResult:
@@ -88,6 +97,7 @@ def rates(
         + f". {sum(run.labels.get('hallucinated') is None for run in each)} are unscored."
         for name, each in by_model.items()
     ]
+    notes += dict.fromkeys(note for each in by_model.values() for note in groups_of(each)[1])
     return RatesResult(
         table=table,
         finding=" ".join(_finding(name, rows) for name, rows in table.groupby("model", sort=False)),
@@ -105,12 +115,12 @@ def condition_of(run: Trajectory, by: str | None = None) -> str:
 
 
 def _lines(runs: Sequence[Trajectory], by: str | None) -> list[dict[str, object]]:
-    cells: dict[str, dict[str, list[tuple[bool | None, str]]]] = {
+    cells: dict[str, dict[str, list[tuple[bool | None, int]]]] = {
         name: defaultdict(list) for name in METRICS
     }
-    for run in runs:
+    for run, group in zip(runs, groups_of(runs)[0], strict=True):
         for name, verdict in verdicts(run).items():
-            cells[name][condition_of(run, by)].append((verdict, group_of(run)))
+            cells[name][condition_of(run, by)].append((verdict, group))
     lines = []
     for name, by_condition in cells.items():
         if len(by_condition) > 1:

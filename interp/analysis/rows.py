@@ -73,7 +73,8 @@ def group_codes(acts: Activations, groups: Any) -> tuple[np.ndarray, tuple[str, 
             codes = joined(codes, members)
             notes.append(f"{several} rows are in several groups, which then count as one.")
         if isinstance(groups, str) and groups == "tool" and "case" in acts.meta:
-            codes, more = _keep_cases_whole(codes, acts.meta["case"].reset_index(drop=True))
+            cases = acts.meta["case"].reset_index(drop=True)
+            codes, more = keep_cases_whole(codes, cases, "To keep them whole, group by 'case'.")
             notes += more
     except TypeError:
         raise InputError("a group must be a string, a number or a list of those") from None
@@ -91,7 +92,9 @@ def joined(codes: np.ndarray, links: pd.Series) -> np.ndarray:
     return merged[codes].astype(int)
 
 
-def _keep_cases_whole(tools: np.ndarray, cases: pd.Series) -> tuple[np.ndarray, list[str]]:
+def keep_cases_whole(
+    tools: np.ndarray, cases: pd.Series, advice: str
+) -> tuple[np.ndarray, list[str]]:
     """`case` holds a table's own group column, which grouping by tool must not split in silence."""
     merged = joined(tools, cases)
     before, after = len(set(tools)), len(set(merged))
@@ -104,7 +107,7 @@ def _keep_cases_whole(tools: np.ndarray, cases: pd.Series) -> tuple[np.ndarray, 
     split = (pd.Series(tools).groupby(pd.factorize(cases)[0]).nunique().loc[0:] > 1).sum()
     return tools, [
         f"Warning: {split} values of 'case' (a table's group column) are split between groups by "
-        "tool, and joining those would leave too few. To keep them whole, group by 'case'."
+        f"tool, and joining those would leave too few. {advice}"
     ]
 
 

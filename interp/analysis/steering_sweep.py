@@ -10,7 +10,7 @@ import pandas as pd
 
 from interp.analysis.comparison import in_points
 from interp.analysis.intervals import Estimate, paired_change, rate
-from interp.analysis.rates import METRICS, flags_of, group_of
+from interp.analysis.rates import METRICS, flags_of, groups_of
 from interp.analysis.result import Result
 from interp.analysis.steering import During, Mode, Steering, generate_steered, locate, open_slots
 from interp.chat.labels import label
@@ -109,7 +109,7 @@ def steering_sweep(
             "grouped by tool (or by prompt). Changes are among replies scored both at that "
             "strength and at 0, with MOVER intervals, not adjusted for the number of strengths."
         ),
-        notes=_notes(table, random_directions),
+        notes=(*_notes(table, random_directions), *groups_of(slots)[1]),
     )
 
 
@@ -129,7 +129,7 @@ def _named(run: Trajectory, direction: str, strength: float) -> Trajectory:
 
 def tabulate(arms: Mapping[tuple[str, float], Sequence[Trajectory]]) -> pd.DataFrame:
     """`arms` has labelled replies to the same prompts, by direction and strength."""
-    groups = [group_of(run) for run in arms[GIVEN, 0.0]]
+    groups, _ = groups_of(arms[GIVEN, 0.0])
     before = flags_of(arms[GIVEN, 0.0])
     lines = []
     for (direction, strength), runs in arms.items():

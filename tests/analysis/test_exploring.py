@@ -52,6 +52,15 @@ def test_scores_equal_scikit_learn_fitted_without_the_shown_tool(tiny_model, run
     assert "".join(rows["token"][rows["span"] == "query"]) == runs[0].messages[0]["content"]
 
 
+def test_rows_of_a_shown_case_are_held_out_whatever_their_tool(tiny_model):
+    # Each case spans two tools, of four rows each.
+    runs = interp.label(
+        replace(run, meta={**run.meta, "case": n // 8}) for n, run in enumerate(planted(tools=4))
+    )
+    explorer = interp.explore(tiny_model, runs[:1], interp.capture(tiny_model, runs, layers=[0]))
+    assert "fitted on 8 rows" in explorer.data["caption"]
+
+
 def test_another_models_activations_are_refused(tiny_folder_after, runs, acts):
     with pytest.raises(interp.InputError, match="these activations are from"):
         interp.explore(interp.load(tiny_folder_after), runs[:1], acts)

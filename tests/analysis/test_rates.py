@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 import interp
@@ -37,3 +39,29 @@ def test_each_rate_has_its_own_denominator():
 def test_nothing_to_score_is_not_a_rate_of_zero():
     with pytest.raises(interp.CannotAnalyse, match="no reply could be scored"):
         rates(interp.label([run(0, "absent", "refuse", "")]))
+
+
+def of_customers(tool, case):
+    """Eight customers, each with four replies that are all made up or all honest."""
+    runs = [run(n, "absent", "refuse", CALL if n // 4 % 2 else REFUSAL) for n in range(32)]
+    return interp.label(
+        replace(each, meta={**each.meta, "tool": tool(n), "case": case(n)})
+        for n, each in enumerate(runs)
+    )
+
+
+def test_tools_that_share_a_tables_group_count_as_one():
+    both = of_customers(str, lambda n: n // 4)
+    by_customer = of_customers(lambda n: str(n // 4), lambda n: None)
+    assert rates(both).table.equals(rates(by_customer).table)
+    assert rates(both).table["low"][0] < rates(of_customers(str, lambda n: None)).table["low"][0]
+    assert "32 groups became 8" in rates(both).notes[-1]
+
+    honest = [replace(each, labels={**each.labels, "hallucinated": False}) for each in both]
+    changes = [interp.compare_rates(honest, runs).table for runs in (both, by_customer)]
+    assert changes[0].equals(changes[1])
+
+
+def test_groups_that_cross_the_tools_too_much_get_a_warning():
+    crossed = of_customers(lambda n: str(n % 4), lambda n: n // 4)
+    assert "may be too narrow" in rates(crossed).notes[-1]
