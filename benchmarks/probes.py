@@ -58,7 +58,6 @@ def main() -> None:
             f"--{name}", type=harness.positive, default=default, help="of the array"
         )
     options = parser.parse_args()
-    del options.model
     X, y, groups = workload(options.rows, options.layers, options.width)
     fold = assign_folds(y, groups, [0, 1], 5, 0)
 
