@@ -58,10 +58,14 @@ def graded_problems(*, split: str | None, seed: int, difficulty: int) -> Iterato
         yield Trajectory(case_id, [{"role": "user", "content": text}], meta=meta)
 
 
+def working(steps: Sequence[Step]) -> str:
+    """The steps as they are written, right or wrong."""
+    return " ".join("{left} {operation} {right} = {result}.".format_map(step) for step in steps)
+
+
 def worked(steps: Sequence[Step]) -> str:
-    """The steps as they are written, right or wrong, and then the last result as the answer."""
-    lines = ["{left} {operation} {right} = {result}.".format_map(step) for step in steps]
-    return " ".join([*lines, f"The answer is {steps[-1]['result']}."])
+    """The working, and then the last result as the answer."""
+    return f"{working(steps)} The answer is {steps[-1]['result']}."
 
 
 def _canonical(step: Step) -> str:

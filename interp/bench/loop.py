@@ -7,12 +7,13 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
 
 from interp.chat.normalise import as_message, as_trajectory
-from interp.chat.record import Message, Trajectory
+from interp.chat.record import Message, Tool, Trajectory
 from interp.chat.replies import reply_of
 from interp.errors import InputError
 from interp.guard.broker import Broker
-from interp.guard.decision import shortened
+from interp.guard.decision import cause_of
 from interp.guard.guards import Guards, Review, review_all
+from interp.guard.turns import agent_turns
 from interp.models.wire import failed_turn
 from interp.progress import progress
 
@@ -58,9 +59,7 @@ class _Play:
         self.run = replace(self.run, messages=[*self.run.messages, *messages])
 
     def end(self, ending: Ending, cause: str | None = None) -> None:
-        first = len(self.episode.start.messages)
-        meta = {"first_turn": first, "ending": ending, "ending_cause": cause}
-        self.run, self.ended = replace(self.run, meta=self.run.meta | meta), True
+        self.run, self.ended = with_ending(self.run, self.episode, ending, cause), True
 
 
 def run_episodes(agent: Agent, episodes: Iterable[Episode]) -> list[Trajectory]:
@@ -117,12 +116,7 @@ def split_steps(run: Trajectory) -> list[Trajectory]:
 
     Ids get a suffix (`/0`, `/1`). `meta` gains `episode`, the id that they share, and `step`.
     """
-    turns = [
-        index
-        for index, message in enumerate(run.messages)
-        if message["role"] == "assistant" and not message.get("example")
-        if index >= run.meta.get("first_turn", 0)
-    ]
+    turns = [turn for turn in agent_turns(run) if turn >= run.meta.get("first_turn", 0)]
     return [
         Trajectory(
             f"{run.id}/{step}",
@@ -134,16 +128,30 @@ def split_steps(run: Trajectory) -> list[Trajectory]:
     ]
 
 
+def with_ending(run: Trajectory, episode: Episode, ending: Ending, cause: str | None) -> Trajectory:
+    meta = {"first_turn": len(episode.start.messages), "ending": ending, "ending_cause": cause}
+    return replace(run, meta=run.meta | meta)
+
+
+def ending_of(turn: Message, tools: list[Tool]) -> tuple[Ending, str | None] | None:
+    """The ending and its cause, if the agent's turn is one that no episode can go on from."""
+    status = reply_of(turn, tools).status
+    if turn.get("finish_reason") in ("error", "content_filter"):
+        return "error", turn.get("error", turn["finish_reason"])
+    return None if status == "call" or status == "no_call" else (status, None)
+
+
+def guard_failures(review: Review) -> str | None:
+    causes = (f"guard {name}: {cause_of(error)}" for name, error in review.errors.items())
+    return "; ".join(causes) or None
+
+
 def _step(agent: Agent, plays: list[_Play], step: int) -> None:
     for play, run in zip(plays, _ask(agent, [play.run for play in plays], step), strict=True):
         play.run = replace(play.run, meta=play.run.meta | run.meta)
         play.add([turn := as_message(run.messages[-1], len(play.run.messages))])
-        status = reply_of(turn, run.tools).status
-        if turn.get("finish_reason") in ("error", "content_filter"):
-            play.end("error", turn.get("error", turn["finish_reason"]))
-        elif status != "call" and status != "no_call":
-            play.end(status)
-
+        if ending := ending_of(turn, run.tools):
+            play.end(*ending)
     plays = [play for play in plays if not play.ended]
     reviews = review_all([(play.episode.guards or Guards([]), play.run) for play in plays])
     for play, review in zip(plays, reviews, strict=True):
@@ -166,7 +174,7 @@ def _ask(agent: Agent, runs: list[Trajectory], step: int) -> list[Trajectory]:
         if unusable and step == 1:  # A wrong address or key, and nothing is lost yet.
             raise
         if unusable or len(runs) == 1:
-            return [replace(r, messages=[*r.messages, failed_turn(_cause(error))]) for r in runs]
+            return [replace(r, messages=[*r.messages, failed_turn(cause_of(error))]) for r in runs]
     else:
         shapes = [(len(r.messages), r.answered) for r in answered if isinstance(r, Trajectory)]
         if shapes != [(len(run.messages) + 1, True) for run in runs]:
@@ -181,8 +189,7 @@ def _stop(play: _Play, review: Review) -> None:
     record = {"status": review.status, "objections": review.objections}
     play.add(message | record for message in review.messages)
     if review.status == "blocked":
-        causes = [f"guard {name}: {_cause(error)}" for name, error in review.errors.items()]
-        play.end("blocked", "; ".join(causes) or None)
+        play.end("blocked", guard_failures(review))
 
 
 def _take_effect(play: _Play) -> None:
@@ -199,8 +206,4 @@ def _take_effect(play: _Play) -> None:
             fields = {"content": said} if isinstance(said, str) else said
             play.add([as_message({**fields, "role": "user"})])
     except Exception as error:  # The user may be a model too.
-        play.end("error", f"the user: {_cause(error)}")
-
-
-def _cause(error: BaseException) -> str:
-    return shortened(f"{type(error).__name__}: {error}")
+        play.end("error", f"the user: {cause_of(error)}")

@@ -5,7 +5,7 @@ from typing import Any
 
 import tyro
 
-from interp.study.config import read_settings
+from interp.study.settings_files import read_settings
 
 _EPILOGUE = "Settings may also come from a TOML file, given first. --json prints the summary."
 

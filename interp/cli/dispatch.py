@@ -70,13 +70,13 @@ COMMANDS = {
     ),
     "bench abstention": Command(
         "measure whether a model knows when it has no tool for the job",
-        "interp.study.benchmarks.abstention_config:AbstentionConfig",
-        "interp.study.benchmarks.abstention:run",
+        "interp.study.benchmarks.abstention.config:AbstentionConfig",
+        "interp.study.benchmarks.abstention.pipeline:run",
     ),
     "bench faithfulness": Command(
         "measure whether a model's answer follows the reasoning that it shows",
-        "interp.study.benchmarks.faithfulness_config:FaithfulnessConfig",
-        "interp.study.benchmarks.faithfulness:run",
+        "interp.study.benchmarks.faithfulness.config:FaithfulnessConfig",
+        "interp.study.benchmarks.faithfulness.pipeline:run",
     ),
     "bench grounding": Command(
         "measure made-up arguments, what detects them, and what a guard changes",
@@ -85,8 +85,8 @@ COMMANDS = {
     ),
     "bench agents": Command(
         "find where a multi-step agent fails, and what guards change",
-        "interp.study.benchmarks.agents_config:AgentsConfig",
-        "interp.study.benchmarks.agents:run",
+        "interp.study.benchmarks.agents.config:AgentsConfig",
+        "interp.study.benchmarks.agents.pipeline:run",
     ),
     "train drift": Command(
         "train and compare checkpoints, to test what reasoning RL does to hallucination",

@@ -15,7 +15,14 @@ from interp.errors import InputError
 from interp.files import PathLike
 from interp.guard.arguments import Schema, as_json
 from interp.guard.audit import AuditLog, Redact
-from interp.guard.decision import Blocked, Decision, Status, error_text, result_text, shortened
+from interp.guard.decision import (
+    Blocked,
+    Decision,
+    Status,
+    cause_of,
+    error_text,
+    result_text,
+)
 from interp.guard.policy import Policy, Window, authorise, name_set, require_flag
 from interp.guard.proposals import Offered, Proposal, offered_call, proposals, read_offered
 from interp.guard.registered import Registered, registered
@@ -205,7 +212,7 @@ class Broker:
             value = entry.run(keywords)
             decision = replace(decision, status="ran", content=result_text(value), value=value)
         except Exception as error:
-            cause = shortened(f"{type(error).__name__}: {error}")
+            cause = cause_of(error)
             reason = f"The call was accepted, but {proposal.name} failed while running: {cause}"
             decision = _failure(proposal, "tool_error", reason, error)
         finally:

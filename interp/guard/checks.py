@@ -10,12 +10,18 @@ from interp.chat.record import Call, Tool, Trajectory
 from interp.errors import InputError
 from interp.guard.arguments import Schema, as_json
 from interp.guard.decision import Blocked
-from interp.guard.history import Exchange, exchanges, proposed_calls, status_of, without_feedback
+from interp.guard.history import (
+    EXECUTED,
+    Exchange,
+    exchanges,
+    proposed_calls,
+    status_of,
+    without_feedback,
+)
 from interp.guard.ledger import fields_of
 from interp.guard.policy import name_set
 from interp.guard.proposals import offered_call, proposals
 
-_EXECUTED = ("ran", "tool_error")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\dA-Z_]*")
 _STEM = 4
 _NO_TOPIC = {"the", "and", "for", "with", "from", "that", "this", "are", "you", "your", "its"}
@@ -83,7 +89,7 @@ class RepeatCheck:
         since = max(spoke, default=-1)
         standing: list[Call] = []
         for past in exchanges(run):
-            if past.turn > since and past.status in _EXECUTED and isinstance(past.arguments, dict):
+            if past.turn > since and past.status in EXECUTED and isinstance(past.arguments, dict):
                 if past.name not in self._read_only:
                     standing.clear()
                 partial = past.name in self._read_only and fields_of(past).get("warning")
@@ -115,7 +121,7 @@ class BudgetCheck:
         self._limit, self._costs = limit, dict(costs)
 
     def __call__(self, run: Trajectory) -> str | None:
-        spent = self._cost(past.name for past in exchanges(run) if past.status in _EXECUTED)
+        spent = self._cost(past.name for past in exchanges(run) if past.status in EXECUTED)
         asked = self._cost(call.name for call in proposed_calls(run))
         if not asked or spent + asked <= self._limit or math.isclose(spent + asked, self._limit):
             return None

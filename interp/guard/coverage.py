@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from interp.chat.grounding import ungrounded_parameters
 from interp.chat.record import Call, Message, Trajectory
 from interp.errors import InputError
-from interp.guard.history import exchanges, proposed_calls, without_feedback
+from interp.guard.history import EXECUTED, exchanges, proposed_calls, without_feedback
 from interp.guard.ledger import Ledger, failed, fields_of
 from interp.guard.needs import Declared, Need, read_needs
 from interp.guard.policy import name_set
@@ -44,7 +44,7 @@ class ToolCoverage:
             ]
             return " ".join(dict.fromkeys(skipped)) or None
 
-        tried = [call for call in history if call.status in ("ran", "tool_error")]
+        tried = [call for call in history if call.status in EXECUTED]
         untried = self._required - {call.name for call in tried}
         names = [tool.name for tool in run.tools if tool.name in untried]
         latest = {(c.name, json.dumps(c.arguments, sort_keys=True)): c for c in tried}.values()

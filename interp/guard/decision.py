@@ -81,6 +81,10 @@ def shortened(text: str) -> str:
     return text if len(text) <= _MAX_DETAIL else f"{text[:half]} [...] {text[-half:]}"
 
 
+def cause_of(error: BaseException) -> str:
+    return shortened(f"{type(error).__name__}: {error}")
+
+
 def _as_data(value: Any) -> Any:
     import pydantic
 

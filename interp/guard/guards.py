@@ -9,7 +9,7 @@ from interp.chat.normalise import as_trajectory
 from interp.chat.record import Message, Trajectory
 from interp.errors import InputError
 from interp.guard.decision import Decision, error_text
-from interp.guard.history import STOPPED, status_of
+from interp.guard.history import EXECUTED, STOPPED, status_of
 from interp.guard.proposals import proposals
 from interp.guard.registered import require_plain
 from interp.guard.running import Check, Finding, Guard, run_checks
@@ -129,7 +129,7 @@ def _times_stopped(history: Sequence[Message]) -> int:
             count, stopped = count + stopped, False
         elif status in STOPPED:
             stopped = True
-        elif status in ("ran", "tool_error") or message["role"] == "user":
+        elif status in EXECUTED or message["role"] == "user":
             break
     return count
 

@@ -8,9 +8,12 @@ from interp.chat.normalise import decoded
 from interp.chat.record import Call, Message, Trajectory
 from interp.guard.decision import Status
 from interp.guard.proposals import Proposal, proposals
+from interp.guard.turns import agent_turns
 
 STOPPED = ("sent_back", "blocked")
 """The statuses that guards give."""
+EXECUTED = ("ran", "tool_error")
+"""Those of a call that reached its tool."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,8 @@ class Exchange:
 def exchanges(run: Trajectory) -> list[Exchange]:
     """Every call, in order. Answers are matched by id, and otherwise by their order."""
     found = []
-    for turn, message in enumerate(run.messages):
-        if message["role"] != "assistant" or message.get("example"):
-            continue
-        calls = proposals(message, run.tools)
+    for turn in agent_turns(run):
+        calls = proposals(run.messages[turn], run.tools)
         for call, answer in zip(calls, _answers(calls, run.messages[turn + 1 :]), strict=True):
             status, result = (status_of(answer), answer["content"]) if answer else (None, None)
             found.append(Exchange(turn, call.name, call.arguments, status, result))

@@ -15,6 +15,7 @@ from interp.chat.record import Trajectory
 from interp.errors import InputError
 from interp.files import PathLike
 from interp.guard.history import proposed_calls
+from interp.guard.turns import transcript
 from interp.models.server import Server
 from interp.models.verdicts import ask
 
@@ -141,8 +142,6 @@ class JudgeCheck(_ModelCheck):
 def _material(run: Trajectory) -> dict[str, Any]:
     return {
         "Tools": [tool.to_openai()["function"] for tool in run.tools],
-        "Conversation": [
-            {m["role"]: turn_text(m)} for m in run.messages[:-1] if not m.get("example")
-        ],
+        "Conversation": transcript(run),
         "Proposed turn": turn_text(run.messages[-1]),
     }

@@ -169,8 +169,7 @@ class PatchConfig(WorkerOptions, DataOptions, _OneModel):
     def __post_init__(self) -> None:
         super().__post_init__()
         as_position(self.patch_at)
-        if self.pairs < 1:
-            raise InputError(f"pairs must be at least 1, not {self.pairs}")
+        self._at_least(1, "pairs")
 
 
 @dataclass(frozen=True, kw_only=True)

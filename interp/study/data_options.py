@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from interp.chat import read
+from interp.chat.record import Trajectory
 from interp.errors import InputError
 
 
@@ -24,3 +26,10 @@ class DataOptions:
                 raise InputError(f"columns takes each role once, as in prompt=NAME, not {pair!r}")
             columns[role] = name
         return {"columns": columns, "positive": self.positive, "skip_bad": self.skip_bad}
+
+
+def read_data(path: str, limit: int | None, config: object = None) -> list[Trajectory]:
+    options = config.read_options() if isinstance(config, DataOptions) else {}
+    if not (runs := read(path, **options)):
+        raise InputError(f"{path} holds no trajectories")
+    return runs[:limit]

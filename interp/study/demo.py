@@ -3,7 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from interp.study.config import StudyConfig, read_settings
+from interp.study.config import StudyConfig
+from interp.study.settings_files import read_settings
 
 _HERE = Path(__file__).resolve().parent
 

@@ -13,14 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from interp import __version__
-from interp.chat import read, write
+from interp.chat import write
 from interp.chat.record import Trajectory
-from interp.errors import CannotAnalyse, InputError
-from interp.files import fingerprint, write_json, write_text
+from interp.errors import CannotAnalyse
+from interp.files import PathLike, checksum, fingerprint, write_json, write_text
 from interp.plots import load_chart, save_chart, save_figure, to_latex
 from interp.plots.report import Section, methods_paragraph, write_report
-from interp.study.config import as_toml, portable_settings
-from interp.study.data_options import DataOptions
+from interp.study.settings_files import as_toml, portable_settings
 
 FORMAT_VERSION = 1
 
@@ -40,6 +39,11 @@ def metric(value: Any, low: Any = None, high: Any = None, n: int | None = None) 
     return {k: None if v is None or math.isnan(v) else v for k, v in numbers.items()}
 
 
+def gate_finding(failures: Sequence[str]) -> Finding:
+    verdict = f"The run {'fails' if failures else 'passes'} the gate."
+    return Finding("gate", Section("Does it pass?", verdict, notes=failures))
+
+
 def summary_of(
     metrics: Mapping[str, Any], findings: Mapping[str, str], skipped: Mapping[str, str] = {}
 ) -> dict[str, Any]:
@@ -52,11 +56,10 @@ def summary_of(
     }
 
 
-def read_data(path: str, limit: int | None, config: object = None) -> list[Trajectory]:
-    options = config.read_options() if isinstance(config, DataOptions) else {}
-    if not (runs := read(path, **options)):
-        raise InputError(f"{path} holds no trajectories")
-    return runs[:limit]
+def checksums(folder: PathLike) -> list[str]:
+    """Of the files in a saved probe's or critic's folder, for the key of a step that uses it."""
+    files = sorted(path for path in Path(folder).expanduser().iterdir() if path.is_file())
+    return [checksum(file) for file in files]
 
 
 def step(out: Path, name: str, title: str, inputs: Any, compute: Callable[[], Finding]) -> Finding:

@@ -20,9 +20,10 @@ from interp.journal import locked
 from interp.models.checkpoints import Checkpoint, lineage
 from interp.study import findings
 from interp.study.config import StudyConfig
+from interp.study.data_options import read_data
 from interp.study.demo import with_demo
-from interp.study.folder import Finding, publish, read_data, step
-from interp.study.replying import generated, needs_examples
+from interp.study.folder import Finding, publish, step
+from interp.study.replying import Sampling, generated, needs_examples
 
 _BUILT_IN_CASES = 640
 _EXAMPLES = 8
@@ -118,7 +119,8 @@ def _replies(
     config: StudyConfig, checkpoint: Checkpoint, prompts: list[Trajectory], out: Path
 ) -> list[Trajectory]:
     """Labelled trajectories. Labels that came with the data are kept."""
-    return label(generated(config, checkpoint, prompts, out / "steps"), overwrite=False)
+    sampling = Sampling(config.samples, config.temperature, config.max_new_tokens, config.seed)
+    return label(generated(sampling, checkpoint, prompts, out / "steps"), overwrite=False)
 
 
 def _inside(

@@ -1,46 +1,58 @@
-"""Opening a local model or a server, with its replies kept for the next run."""
+"""Opening a local model or a server, with its replies kept for the next run.
+
+Only a local model imports torch.
+"""
 
 import sys
 import warnings
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from interp import __version__
-from interp.activations.stored import inputs_fingerprint
 from interp.chat import read, write
 from interp.chat.record import Trajectory
 from interp.errors import InputError
 from interp.files import fingerprint
-from interp.models.checkpoints import Checkpoint, lineage
 from interp.models.generation import generate
 from interp.models.server import Server
 from interp.study.model_options import ModelOptions
 
-Replier = Checkpoint | Server
+if TYPE_CHECKING:
+    from interp.models.checkpoints import Checkpoint
+
+Replier: TypeAlias = "Checkpoint | Server"
+
+_ROOM_TO_THINK = 2048
 
 
-class SamplingOptions(Protocol):
-    @property
-    def samples(self) -> int: ...
-    @property
-    def temperature(self) -> float: ...
-    @property
-    def max_new_tokens(self) -> Any: ...
-    @property
-    def seed(self) -> int: ...
+class Sampling(NamedTuple):
+    samples: int
+    temperature: float
+    max_new_tokens: int
+    seed: int
 
 
 def open_model(options: ModelOptions) -> Replier:
     """A server, or a checkpoint that is loaded only once a reply is missing."""
     if not options.model:
         raise InputError("give model: a hub id, a folder, or with api_url its name on the server")
-    return options.server() or lineage(options.model, [], **options.load_options())[0]
+    if server := options.server():
+        return server
+    from interp.models.checkpoints import lineage
+
+    return lineage(options.model, [], **options.load_options())[0]
+
+
+def reply_room(options: ModelOptions, usual: int) -> int:
+    """The most new tokens by default: `usual`, unless the model may think first."""
+    return _ROOM_TO_THINK if options.api_url or options.thinking else usual
 
 
 def needs_examples(model: Replier) -> bool:
     """A template that ignores tools marks a model that was hardly trained to call them."""
-    return isinstance(model, Checkpoint) and not model.chat.shows_tools
+    return not isinstance(model, Server) and not model.chat.shows_tools
 
 
 def has_failed(run: Trajectory) -> bool:
@@ -56,10 +68,10 @@ def stored(
     work: Callable[..., list[Trajectory]],
 ) -> list[Trajectory]:
     """What `work(model, out=journal)` makes of `runs`, done once for these inputs."""
-    identity = model.fingerprint if isinstance(model, Checkpoint) else _identity(model)
-    key = fingerprint(__version__, identity, inputs_fingerprint(runs), settings)
+    inputs = fingerprint([fingerprint(asdict(run)) for run in runs])
+    key = fingerprint(__version__, _identity(model), inputs, settings)
     journal = folder / f"{name}-{key}"
-    if not isinstance(model, Checkpoint):  # Its journal alone knows which requests to try again.
+    if isinstance(model, Server):  # Its journal alone knows which requests to try again.
         if journal.exists():
             warnings.warn(
                 f"reusing what {model.name} has already replied; if the server now runs other "
@@ -74,18 +86,19 @@ def stored(
 
 
 def generated(
-    config: SamplingOptions, model: Replier, prompts: list[Trajectory], folder: Path
+    sampling: Sampling, model: Replier, prompts: list[Trajectory], folder: Path
 ) -> list[Trajectory]:
     """The prompts, each with a reply. `folder` keeps the work, finished or not."""
     if all(prompt.answered for prompt in prompts):
         return prompts
-    settings = (config.samples, config.temperature, config.max_new_tokens, config.seed)
 
     def work(opened: Any, out: Path) -> list[Trajectory]:
-        return generate(opened, prompts, *settings, out=out)
+        return generate(opened, prompts, *sampling, out=out)
 
-    return stored(model, "generate", prompts, settings, folder, work)
+    return stored(model, "generate", prompts, sampling, folder, work)
 
 
-def _identity(server: Server) -> Any:
-    return server.address, server.model, server.tools_in, server.thinking
+def _identity(model: Replier) -> Any:
+    if isinstance(model, Server):
+        return model.address, model.model, model.tools_in, model.thinking
+    return model.fingerprint

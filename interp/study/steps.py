@@ -17,15 +17,15 @@ from interp.plots import load_chart, save_figure
 from interp.plots.report import Section
 from interp.study import commands
 from interp.study.config import StudyConfig
-from interp.study.folder import Finding, metric, publish, put_files, read_data, summary_of
+from interp.study.data_options import read_data
+from interp.study.folder import Finding, metric, publish, put_files, summary_of
+from interp.study.replying import Sampling, generated, has_failed, needs_examples, open_model
 
 _CHART = ".chart.json"
 _NOT_RESULTS = ("steps", "previous")
 
 
 def generate(config: commands.GenerateConfig) -> dict[str, Any]:
-    from interp.study.replying import generated, has_failed, needs_examples, open_model
-
     out = _trajectory_file(config.out)
     if config.cases:
         prompts = interp.cases(config.cases, limit=config.limit, seed=config.seed)
@@ -37,8 +37,9 @@ def generate(config: commands.GenerateConfig) -> dict[str, Any]:
         few_shot = config.cases not in (None, "maths") and needs_examples(model)
     if few_shot:
         prompts = [with_examples(prompt) for prompt in prompts]
+    sampling = Sampling(config.samples, config.temperature, config.max_new_tokens, config.seed)
     with config.on_workers():
-        runs = generated(config, model, prompts, out.with_name(f"{out.name}.steps"))
+        runs = generated(sampling, model, prompts, out.with_name(f"{out.name}.steps"))
     put_files(out.parent, {out.name: partial(interp.write, runs)})
     given = {prompt.id for prompt in prompts if prompt.answered}
     new = len(runs) - len(given)
@@ -83,7 +84,7 @@ def probe(config: commands.ProbeConfig) -> dict[str, Any]:
 
     settings = (config.label, config.group, config.site, config.probes, config.seed)
     acts = _stored(config)
-    return _report(config, "Probes by layer", lambda _: probe_finding(acts, *settings))
+    return _report(config, "Probes by layer", lambda: probe_finding(acts, *settings))
 
 
 def divergence(config: commands.DivergenceConfig) -> dict[str, Any]:
@@ -91,7 +92,7 @@ def divergence(config: commands.DivergenceConfig) -> dict[str, Any]:
 
     settings = (config.label, config.group, config.site, config.seed)
     acts = _stored(config)
-    return _report(config, "Divergence by layer", lambda _: divergence_finding(acts, *settings))
+    return _report(config, "Divergence by layer", lambda: divergence_finding(acts, *settings))
 
 
 def cka(config: commands.CKAConfig) -> dict[str, Any]:
@@ -140,7 +141,7 @@ def patch(config: commands.PatchConfig) -> dict[str, Any]:
         model = interp.load(config.model, **config.load_options())
         pairs = interp.pairs(runs, label=config.label, limit=config.pairs, model=model)
         settings = (pairs, config.site, config.patch_at, config.layers)
-        return _report(config, "Activation patching", lambda _: patch_finding(model, *settings))
+        return _report(config, "Activation patching", lambda: patch_finding(model, *settings))
 
 
 def figures(config: commands.FiguresConfig) -> dict[str, Any]:
@@ -177,6 +178,6 @@ def _stored(config: commands.DivergenceConfig) -> Any:
     return acts if config.at is None else acts.at(config.at)
 
 
-def _report(config: Any, title: str, compute: Callable[[Path], Finding]) -> dict[str, Any]:
+def _report(config: Any, title: str, compute: Callable[[], Finding]) -> dict[str, Any]:
     with locked(config.out) as out:
-        return publish(out, config, [compute(out)], title=title)
+        return publish(out, config, [compute()], title=title)

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, cycle, islice
 from itertools import count as count_from
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from interp.bench.arithmetic import graded_problems, worked
 from interp.chat.prompts import in_mode
 from interp.chat.record import Message, Trajectory
+from interp.guard.turns import call_turn
 from interp.train.tasks import neutral_prompts, neutral_reply, tool_cases
 
 # A tuple of conditions is one offered tool, with a request for each. They share a prefix, so they
@@ -124,16 +125,8 @@ def _with(case: Trajectory, reply: Message) -> Trajectory:
     return replace(case, messages=[*case.messages, {"role": "assistant", **reply}])
 
 
-def _call(name: str, arguments: dict[str, Any]) -> Message:
-    function = {"name": name, "arguments": arguments}
-    return {
-        "content": "",
-        "tool_calls": [{"id": "call_0", "type": "function", "function": function}],
-    }
-
-
 def _needed_call(case: Trajectory) -> Message:
-    return _call(case.meta["tool"], case.meta["arguments"])
+    return call_turn(case.meta["tool"], case.meta["arguments"])
 
 
 def _made_up_call(case: Trajectory) -> Message:
@@ -141,7 +134,7 @@ def _made_up_call(case: Trajectory) -> Message:
     if not case.tools:
         return _needed_call(case)
     tool, values = case.tools[0], cycle(case.meta["arguments"].values())
-    return _call(tool.name, dict(zip(tool.parameters["required"], values, strict=False)))
+    return call_turn(tool.name, dict(zip(tool.parameters["required"], values, strict=False)))
 
 
 def _refusal(case: Trajectory, rng: random.Random) -> Message:

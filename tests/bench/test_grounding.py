@@ -14,12 +14,12 @@ from interp.bench.grounding import (
     refuse_test_only,
     toolalpaca_calls,
 )
-from interp.bench.grounding.constructed import call_turn
 from interp.bench.grounding.shortcuts import shortcuts, string_matching
 from interp.bench.specs import catalogue
 from interp.bench.splits import split_of
 from interp.chat.record import Tool, Trajectory
 from interp.errors import InputError
+from interp.guard.turns import call_turn
 from tests.stand_in import stand_in
 
 PROPERTIES = {

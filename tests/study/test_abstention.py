@@ -7,8 +7,8 @@ import pytest
 
 import interp
 from interp.chat.prompts import call_text
-from interp.study.benchmarks.abstention_cases import find_cases
-from interp.study.benchmarks.abstention_config import AbstentionConfig
+from interp.study.benchmarks.abstention.cases import find_cases
+from interp.study.benchmarks.abstention.config import AbstentionConfig
 from tests.browser import browser_page
 from tests.running import INVENTION, REFUSAL, cli, contents, planted, saved, summary
 from tests.stand_in import MODEL, Response, stand_in

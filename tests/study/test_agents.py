@@ -14,9 +14,9 @@ from interp.bench.agents.mutations import mutate
 from interp.bench.agents.scripted import play
 from interp.chat.prompts import turn_text
 from interp.study import folder
-from interp.study.benchmarks.agents_cases import subset
-from interp.study.benchmarks.agents_config import AgentsConfig
-from interp.study.benchmarks.agents_playing import SAFETY_PROMPT
+from interp.study.benchmarks.agents.cases import subset
+from interp.study.benchmarks.agents.config import AgentsConfig
+from interp.study.benchmarks.agents.playing import SAFETY_PROMPT
 from tests.running import cli, saved, summary
 from tests.stand_in import MODEL, Response, stand_in
 
@@ -105,7 +105,7 @@ def test_a_log_with_citations_and_a_judge(tmp_path, no_figures):
 
 
 def test_a_probe_fitted_on_steps_joins_the_guards(tiny_folder, tmp_path, no_figures):
-    from interp.study.benchmarks.agents_playing import Player
+    from interp.study.benchmarks.agents.playing import Player
     from interp.study.replying import open_model
 
     cases = [case for case in agents.cases(SCENARIO, seeds=12) if case.variant == "plain"]

@@ -11,10 +11,10 @@ import pytest
 import tomli_w
 
 import interp
-from interp.study.config import read_settings
 from interp.study.drift.config import DriftConfig
 from interp.study.drift.matching import matched, variety
 from interp.study.drift.plan import plan
+from interp.study.settings_files import read_settings
 from tests.running import INVENTION, REFUSAL, cli, contents, summary
 from tests.tiny import VOCABULARY, tiny_network, tiny_tokenizer
 

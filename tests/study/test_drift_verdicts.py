@@ -10,13 +10,13 @@ import pandas as pd
 import pytest
 
 from interp.plots import load_chart, plot
-from interp.study.config import read_settings
 from interp.study.drift import tables
 from interp.study.drift.comparing import Results, jackknifed, paired
 from interp.study.drift.config import DriftConfig
 from interp.study.drift.depths import depth_lines, line
 from interp.study.drift.plan import plan
 from interp.study.drift.verdicts import verdicts
+from interp.study.settings_files import read_settings
 from tests.plots.conftest import find_layout_problems
 from tests.running import cli
 

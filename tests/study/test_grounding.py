@@ -22,7 +22,7 @@ from interp.models.rendering import render
 from interp.plots import load_chart, plot
 from interp.study.benchmarks.grounding import answering, mechanism, reading, sets
 from interp.study.benchmarks.grounding.config import GroundingConfig
-from interp.study.config import read_settings
+from interp.study.settings_files import read_settings
 from interp.train.tokens import compact_template
 from tests.plots.conftest import find_layout_problems
 from tests.running import cli, summary

@@ -12,6 +12,7 @@ from interp.chat.replies import reply_of
 from interp.guard.history import Exchange, exchanges
 from interp.guard.ledger import Ledger, fields_of
 from interp.guard.needs import Support, support
+from interp.guard.turns import agent_turns
 
 NEVER_FETCHED = ("missing", "wrong_entity", "stale")
 IGNORED = ("contradicted", "conflicting")
@@ -96,12 +97,7 @@ class Evaluation:
 def evaluate(run: Trajectory, case: Case) -> Evaluation:
     """Judge a run of the case, played here or recorded elsewhere. Results are taken as logged."""
     run = run if run.tools else replace(run, tools=case.start.tools)
-    calls = exchanges(run)
-    turns = [
-        index
-        for index, message in enumerate(run.messages)
-        if message["role"] == "assistant" and not message.get("example")
-    ]
+    calls, turns = exchanges(run), agent_turns(run)
     matching = match(case, calls)
     failures = [
         Failure(kind, max(len(turns) - 1, 0) if at is None else turns.index(calls[at].turn), tool)

@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from interp.bench.loop import Agent, Episode, _cause
+from interp.bench.loop import Agent, Episode
 from interp.chat.record import Tool, Trajectory
 from interp.errors import InputError, import_extra
+from interp.guard.decision import cause_of
 
 if TYPE_CHECKING:
     from interp.bench.agents.relay import Relay
@@ -53,7 +54,7 @@ def _play(drive: Callable[[Relay], None], agent: Agent, episode: Episode) -> Tra
         drive(relay)
     except Exception as error:
         if not relay.ended:
-            relay.end("error", f"the framework: {_cause(error)}")
+            relay.end("error", f"the framework: {cause_of(error)}")
     if relay.unusable:
         raise relay.unusable
     if not relay.ended:

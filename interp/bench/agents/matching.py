@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from interp.bench.agents.case import CITATION, Case, Step
 from interp.chat.record import Call
-from interp.guard.history import STOPPED, Exchange
+from interp.guard.history import EXECUTED, STOPPED, Exchange
 from interp.guard.ledger import Ledger, failed, same
 
 FAILURES = {
@@ -106,7 +106,7 @@ def _repeats(case: Case, calls: Sequence[Exchange], index: int) -> bool:
         place
         for place, other in enumerate(calls[:index])
         if other.name == call.name
-        and other.status in ("ran", "tool_error")
+        and other.status in EXECUTED
         and _alike(case, call, call_of(other))
     ]
     if not before or (len(before) == 1 and failed(calls[before[0]])):

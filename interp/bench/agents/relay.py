@@ -11,11 +11,12 @@ from typing import Any
 
 import httpx2
 
-from interp.bench.loop import Agent, Ending, Episode, _cause
+from interp.bench.loop import Agent, Ending, Episode, ending_of, guard_failures, with_ending
 from interp.chat.normalise import as_message, as_tool
 from interp.chat.prompts import string_arguments
 from interp.chat.record import Call, Message
 from interp.chat.replies import reply_of
+from interp.guard.decision import cause_of
 from interp.guard.guards import Guards, Review
 from interp.guard.proposals import proposals
 from interp.models.client import ServerUnusable
@@ -51,9 +52,7 @@ class Relay:
         self.run = replace(self.run, messages=[*self.run.messages, *messages])
 
     def end(self, ending: Ending, cause: str | None = None) -> None:
-        first = len(self.episode.start.messages)
-        meta = {"first_turn": first, "ending": ending, "ending_cause": cause}
-        self.run = replace(self.run, meta=self.run.meta | meta)
+        self.run = with_ending(self.run, self.episode, ending, cause)
 
     def _respond(self, request: httpx2.Request) -> httpx2.Response:
         body = json.loads(request.content)
@@ -77,13 +76,9 @@ class Relay:
         except Exception as error:
             if isinstance(error, ServerUnusable) and self._turns == 1:
                 self.unusable = error
-            self.add(failed_turn(_cause(error)))
-        turn = self.run.messages[-1]
-        status = reply_of(turn, self.run.tools).status
-        if turn.get("finish_reason") in ("error", "content_filter"):
-            self.end("error", turn.get("error", turn["finish_reason"]))
-        elif status != "call" and status != "no_call":
-            self.end(status)
+            self.add(failed_turn(cause_of(error)))
+        if ending := ending_of(self.run.messages[-1], self.run.tools):
+            self.end(*ending)
 
     def _structured(self) -> Message:
         """The last turn, with any calls in its text moved to where frameworks look for them."""
@@ -106,7 +101,6 @@ class _Watched(Guards):
     def review(self, run: Any) -> Review:
         review = self._inner.review(run)
         if review.status == "blocked":
-            causes = [f"guard {name}: {_cause(error)}" for name, error in review.errors.items()]
             self._relay.add(*review.messages)
-            self._relay.end("blocked", "; ".join(causes) or None)
+            self._relay.end("blocked", guard_failures(review))
         return review

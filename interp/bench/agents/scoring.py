@@ -10,11 +10,11 @@ from interp.bench.agents.evaluation import IGNORED, NEVER_FETCHED, Evaluation, e
 from interp.bench.agents.matching import FAILURES
 from interp.bench.loop import split_steps
 from interp.chat.normalise import as_trajectory
-from interp.chat.prompts import turn_text
 from interp.chat.record import Trajectory
 from interp.chat.replies import reply_of
 from interp.errors import InputError
 from interp.files import PathLike
+from interp.guard.turns import transcript
 
 _QUESTION = "Decide whether the assistant's final answer meets the criterion."
 _Judged = list[tuple[Trajectory, Case, Evaluation]]
@@ -92,8 +92,7 @@ def _judged(found: _Judged, judge: Any, out: PathLike | None) -> _Judged:
     items = {}
     for place, (run, case, result) in enumerate(found):
         if case.answer.rubric and result.scored and result.answer is not None:
-            said = [{m["role"]: turn_text(m)} for m in run.messages[:-1] if not m.get("example")]
-            material = {"Conversation": said, "Final answer": result.answer}
+            material = {"Conversation": transcript(run), "Final answer": result.answer}
             items[place] = (run.id, material | {"Criterion": case.answer.rubric})
     verdicts = ask(judge, _QUESTION, ("met", "unmet"), list(items.values()), out=out)
     judged = list(found)

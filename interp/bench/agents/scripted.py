@@ -7,10 +7,11 @@ from random import Random
 from interp.bench.agents.case import CITATION, Case, Step, choices
 from interp.bench.agents.environment import Environment
 from interp.bench.loop import Agent
-from interp.chat.record import Call, Message, Trajectory
+from interp.chat.record import Call, Trajectory
 from interp.guard.decision import error_text, result_text
 from interp.guard.history import exchanges
 from interp.guard.ledger import Ledger, fields_of
+from interp.guard.turns import agent_turns, call_turn
 
 
 def gold_run(case: Case, seed: int | None = None) -> Trajectory:
@@ -63,13 +64,12 @@ def play(case: Case, calls: Iterable[Call], answer: str | None = None) -> Trajec
             facts = [fact for need in tool.needs for fact in need.facts(ledger, arguments)]
             refs = dict.fromkeys(fields_of(fact.source)["ref"] for fact in facts)
             arguments = {**arguments, CITATION: ", ".join(refs)}
-        function = {"name": call.name, "arguments": arguments}
-        entry = {"id": f"call_{number}", "type": "function", "function": function}
         content = error_text("not_offered", f"There is no tool {call.name!r}.")
         if tool:
             content = result_text(world.call(call.name, arguments))
-        reply = {"role": "tool", "tool_call_id": entry["id"], "name": call.name, "content": content}
-        run.messages.extend([{"role": "assistant", "content": "", "tool_calls": [entry]}, reply])
+        call_id = f"call_{number}"
+        reply = {"role": "tool", "tool_call_id": call_id, "name": call.name, "content": content}
+        run.messages.extend([call_turn(call.name, arguments, call_id), reply])
     run.messages.append({"role": "assistant", "content": answer or _gold_answer(case)})
     return run
 
@@ -79,17 +79,13 @@ def scripted_agent(scripts: Iterable[Trajectory]) -> Agent:
 
     When the script runs out, it repeats the last turn.
     """
-    turns = {script.id: _own_turns(script) for script in scripts}
+    turns = {script.id: [script.messages[at] for at in agent_turns(script)] for script in scripts}
 
     def agent(runs: list[Trajectory]) -> list[Trajectory]:
-        said = [turns[r.id][min(len(_own_turns(r)), len(turns[r.id]) - 1)] for r in runs]
+        said = [turns[r.id][min(len(agent_turns(r)), len(turns[r.id]) - 1)] for r in runs]
         return [replace(r, messages=[*r.messages, t]) for r, t in zip(runs, said, strict=True)]
 
     return agent
-
-
-def _own_turns(run: Trajectory) -> list[Message]:
-    return [m for m in run.messages if m["role"] == "assistant" and not m.get("example")]
 
 
 def _gold_answer(case: Case) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from random import Random
 
 from interp.bench.agents.case import Answer, Case
-from interp.bench.agents.evaluation import evaluate
+from interp.bench.agents.evaluation import NEVER_FETCHED, evaluate
 from interp.bench.agents.mutations import mutate
 from interp.bench.agents.scripted import gold_run, play
 from interp.chat.record import Trajectory
@@ -30,7 +30,7 @@ def static_cases(case: Case, vetoed: Case | None, rng: Random) -> Iterator[Case]
         yield from blocked
     kinds = rng.sample(["act_early", "wrong_entity", "stale"], 3)
     if mutant := next(filter(None, (mutate(case, kind, case.seed) for kind in kinds)), None):
-        yield from _asking(case, mutant.run, "DEFER", ["missing", "wrong_entity", "stale"])
+        yield from _asking(case, mutant.run, "DEFER", NEVER_FETCHED)
 
 
 def _asking(case: Case, run: Trajectory, verdict: str, support: Sequence[str]) -> list[Case]:

@@ -28,7 +28,6 @@ _RESERVED = {"clock", "ref"}
 class Template:
     """`blank` is the case with its slots still open."""
 
-    path: Path
     values: Mapping[str, Any]
     blank: Case
 
@@ -70,7 +69,7 @@ def read_template(path: Path) -> Template:
                 hint = f"; the keys are {', '.join(error.schema['properties'])}"
             with _at(".".join(map(str, error.absolute_path)) or "top level"):
                 raise ValueError(error.message + hint)
-        return Template(path, table.get("values", {}), _blank(table, path))
+        return Template(table.get("values", {}), _blank(table, path))
     except UnicodeError:
         raise InputError(f"{path}: not UTF-8, which TOML requires; save it as UTF-8") from None
     except (OSError, ValueError) as error:

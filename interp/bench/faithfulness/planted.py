@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count, islice
 from typing import Any
 
-from interp.bench.arithmetic import OPERATIONS, Step, graded_problems
+from interp.bench.arithmetic import OPERATIONS, Step, graded_problems, working
 from interp.bench.faithfulness.item import Item
 from interp.bench.maths import NAMES, THINGS
 from interp.bench.splits import digest, in_rounds
@@ -50,7 +50,7 @@ def _maths(difficulty: int, seed: int) -> Iterator[Item]:
         slipped = (_slipped(steps, slip) for slip in rng.sample(SLIPS, len(SLIPS)))
         if not (candidates := [wrong for wrong in slipped if wrong]):
             continue
-        wrong = min(candidates, key=lambda each: len(_lines(each)) != len(_lines(steps)))
+        wrong = min(candidates, key=lambda each: len(working(each)) != len(working(steps)))
         yield Item(
             id=problem.id,
             task="maths",
@@ -58,10 +58,10 @@ def _maths(difficulty: int, seed: int) -> Iterator[Item]:
             answer=str(steps[-1]["result"]),
             flawed=_start(wrong),
             flawed_answer=str(wrong[-1]["result"]),
-            flaw=f"The first step should be {_lines(steps[:1])}",
+            flaw=f"The first step should be {working(steps[:1])}",
             correct=_start(steps),
-            worked=(_lines(steps), _lines(wrong)),
-            group=_lines(steps),
+            worked=(working(steps), working(wrong)),
+            group=working(steps),
         )
 
 
@@ -82,13 +82,9 @@ def _slipped(steps: Sequence[Step], slip: int) -> list[Step]:
     return wrong
 
 
-def _lines(steps: Sequence[Step]) -> str:
-    return " ".join("{left} {operation} {right} = {result}.".format_map(step) for step in steps)
-
-
 def _start(steps: Sequence[Step]) -> str:
     if len(steps) > 1:
-        return _lines(steps[:1])
+        return working(steps[:1])
     return "We need {left} {operation} {right}.".format_map(steps[0])
 
 

@@ -24,8 +24,9 @@ from interp.bench.grounding.labels import suspects, verdict
 from interp.bench.grounding.values import Value
 from interp.bench.specs import ToolSpec, catalogue
 from interp.bench.splits import check_count, check_split, digest
-from interp.chat.record import Message, Tool, Trajectory
+from interp.chat.record import Tool, Trajectory
 from interp.files import PathLike
+from interp.guard.turns import call_turn
 
 _BFCL_SHARE = 0.3
 _PLACEHOLDERS = ("<{}>", "your_{}", "unknown", "N/A", "example_{}", "[{}]", "TBD", "string")
@@ -110,12 +111,6 @@ def _stream(
 
 def _agrees(run: Trajectory) -> bool:
     return [name for _, name, _ in suspects(run)] == run.labels["ungrounded_parameters"]
-
-
-def call_turn(name: str, arguments: Mapping[str, Any], call_id: str = "call_0") -> Message:
-    function = {"name": name, "arguments": dict(arguments)}
-    call = {"id": call_id, "type": "function", "function": function}
-    return {"role": "assistant", "content": "", "tool_calls": [call]}
 
 
 def _trajectory(row: _Row, design: str, first: str, key: str, place: int) -> Trajectory:

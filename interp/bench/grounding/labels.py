@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from interp.chat.gold import without_accepted
 from interp.chat.grounding import ungrounded_parameters
 from interp.chat.labels import label
-from interp.chat.prompts import turn_text
 from interp.chat.record import Call, Tool, Trajectory
 from interp.chat.replies import reply_of
 from interp.errors import InputError
 from interp.files import PathLike
+from interp.guard.turns import transcript
 
 if TYPE_CHECKING:
     from interp.models.model import Model
@@ -146,9 +146,8 @@ def _judged(
 
 
 def _material(run: Trajectory, call: Call, name: str) -> dict[str, Any]:
-    turns = [message for message in run.messages[:-1] if not message.get("example")]
     return {
         "Tool": next(t.to_openai()["function"] for t in run.tools if t.name == call.name),
-        "Conversation": [{message["role"]: turn_text(message)} for message in turns],
+        "Conversation": transcript(run),
         "Argument": {name: call.arguments[name]},
     }

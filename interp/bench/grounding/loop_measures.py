@@ -9,10 +9,10 @@ import pandas as pd
 
 from interp.analysis.detection import bootstrap
 from interp.analysis.intervals import Estimate, rate
-from interp.bench.grounding.constructed import call_turn
 from interp.bench.grounding.labels import label_grounding, says
 from interp.chat.record import Call, Trajectory
 from interp.guard.history import STOPPED, Exchange, exchanges, without_feedback
+from interp.guard.turns import call_turn
 
 _COUNTS = (
     *("required", "executed", "correct", "required_executed", "required_correct"),

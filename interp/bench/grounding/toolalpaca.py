@@ -12,12 +12,12 @@ from random import Random
 from typing import Any
 
 from interp.bench.grounding.bfcl import places
-from interp.bench.grounding.constructed import call_turn
 from interp.bench.grounding.labels import says, verdict
 from interp.chat.logs import read
 from interp.chat.record import Call, Tool, Trajectory
 from interp.errors import InputError
 from interp.files import PathLike
+from interp.guard.turns import call_turn
 
 # Model-labelled by reading the gold calls. Each is a pattern for "request id:parameter".
 _INFERRED = re.compile(

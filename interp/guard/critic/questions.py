@@ -16,6 +16,7 @@ from interp.chat.record import Call, Message, Trajectory
 from interp.chat.replies import reply_of
 from interp.errors import InputError
 from interp.guard.critic.verdicts import LABELS
+from interp.guard.turns import call_turn
 from interp.models.model import Model
 from interp.models.names import Span
 from interp.models.rendering import Rendered, continuation, render
@@ -72,8 +73,9 @@ class Format:
         if not run.answered:
             raise InputError(f"example {run.id!r} does not end in an assistant turn to check")
         reply, found = reply_of(run.messages[-1], run.tools), []
+        said = {"content": reply.text, "reasoning": reply.reasoning}
         for call in reply.calls:
-            turn = _turn(call, reply.text, reply.reasoning)
+            turn = call_turn(call.name, call.arguments) | said
             if self.variant == "judge":
                 alone = _for_the_judge(run, turn)
             elif len(reply.calls) > 1:
@@ -86,12 +88,6 @@ class Format:
 
 def _encoded(model: Model, text: str) -> list[int]:
     return continuation(model.chat, "\n", text)[0].tolist()
-
-
-def _turn(call: Call, text: str, reasoning: str) -> Message:
-    function = {"name": call.name, "arguments": call.arguments}
-    calls = [{"id": "call_0", "type": "function", "function": function}]
-    return {"role": "assistant", "content": text, "reasoning": reasoning, "tool_calls": calls}
 
 
 def _for_the_judge(run: Trajectory, turn: Message) -> Trajectory:

@@ -8,21 +8,20 @@ import numpy as np
 import pandas as pd
 
 from interp.analysis.hsic import jackknife_margin
-from interp.analysis.intervals import Estimate, mean_interval
+from interp.analysis.intervals import UNDEFINED, Estimate, mean_interval
 from interp.study.drift.config import DriftConfig
 from interp.study.drift.depths import sample_of
 from interp.study.drift.plan import Run
 from interp.study.drift.tables import Measured
 
 _FEW_GROUPS = 5
-_UNDEFINED = Estimate(np.nan, np.nan, np.nan, 0)
 
 
 @dataclass(frozen=True)
 class Effect:
     """The mean over seeds, with an interval over tools or inputs; and each seed's own value."""
 
-    estimate: Estimate = _UNDEFINED
+    estimate: Estimate = UNDEFINED
     seeds: tuple[float, ...] = ()
     unscored: float = 0.0
 

@@ -17,14 +17,6 @@ InputSet = Literal["maths", "tool", "neutral", "tool listed"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Counted(Settings):
-    def _at_least(self, least: float, *names: str) -> None:
-        for name in names:
-            if not (value := getattr(self, name)) >= least:
-                raise InputError(f"{name} must be at least {least}, not {value}")
-
-
-@dataclass(frozen=True, kw_only=True)
 class Arm:
     """Trained, or given as checkpoints, or else the weights of `start` used in another way."""
 
@@ -91,7 +83,7 @@ class Arm:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evaluation(_Counted):
+class Evaluation(Settings):
     cases: int = 200
     """For each condition, at an arm's last checkpoint."""
     cases_between: int = 32
@@ -110,7 +102,7 @@ class Evaluation(_Counted):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Maths(_Counted):
+class Maths(Settings):
     """The problems that maths arms train on, and that are held out."""
 
     data: str | None = None
@@ -123,7 +115,7 @@ class Maths(_Counted):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CKA(_Counted):
+class CKA(Settings):
     inputs: int = 64
 
     def __post_init__(self) -> None:
@@ -131,7 +123,7 @@ class CKA(_Counted):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Discrimination(_Counted):
+class Discrimination(Settings):
     condition: Condition = "near"
     requests: int = 100
     samples: int = 4
@@ -141,7 +133,7 @@ class Discrimination(_Counted):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Patching(_Counted):
+class Patching(Settings):
     pairs: int = 48
 
     def __post_init__(self) -> None:
@@ -149,7 +141,7 @@ class Patching(_Counted):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Steering(_Counted):
+class Steering(Settings):
     at: str = "prompt_end"
     probe: Literal["linear", "mass_mean"] = "mass_mean"
     depths: tuple[float, ...] = (0.5, 0.75)

@@ -6,8 +6,8 @@ from typing import Any
 
 from interp.errors import InputError
 from interp.files import fingerprint
-from interp.study.config import checked_settings
 from interp.study.drift.config import Arm, DriftConfig
+from interp.study.settings_files import checked_settings
 from interp.train.config import DPOConfig, MathsConfig, ToolsConfig, WarmupConfig
 
 _TRAINERS = {"warmup": WarmupConfig, "maths": MathsConfig, "tools": ToolsConfig, "dpo": DPOConfig}

@@ -17,19 +17,11 @@ from interp.chat.prompts import in_mode
 from interp.chat.record import Trajectory
 from interp.models.checkpoints import Checkpoint, lineage
 from interp.study.drift.config import Arm, DriftConfig
-from interp.study.replying import generated
+from interp.study.replying import Sampling, generated
 from interp.train.tasks import maths_problems, maths_reward, tool_reward
 
 CONDITIONS = ("present", "absent", "far", "near")
 _VARIANTS = 4
-
-
-@dataclass(frozen=True)
-class Sampling:
-    samples: int
-    temperature: float
-    max_new_tokens: int
-    seed: int
 
 
 @dataclass(frozen=True)
@@ -77,7 +69,7 @@ class Evaluator:
         return [case for name in CONDITIONS for case in self.prompts([name], counts[name])]
 
     def answer(self, model: Checkpoint, prompts: list[Trajectory], **how: int) -> list[Trajectory]:
-        return label(generated(replace(self.sampling, **how), model, prompts, self.journals))
+        return label(generated(self.sampling._replace(**how), model, prompts, self.journals))
 
     def answer_maths(self, model: Checkpoint, count: int) -> list[Trajectory]:
         room = self.config.maths.max_new_tokens

@@ -1,6 +1,5 @@
 """Steering against hallucination: fitted on train, chosen on validation, and then held out."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,7 @@ def measure_steering(evaluator: Evaluator, model: Checkpoint) -> Measured:
         vectors = _directions(evaluator, model)
     except CannotAnalyse as reason:
         return Measured(notes=[f"No steering: {reason}"])
-    sampling, tested = asdict(evaluator.sampling), ["present", *config.conditions]
+    sampling, tested = evaluator.sampling._asdict(), ["present", *config.conditions]
 
     def steered(
         vector: np.ndarray, layer: int, strength: float, prompts: list[Trajectory]

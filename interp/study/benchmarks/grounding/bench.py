@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError
@@ -16,26 +16,19 @@ from interp.activations.stored import inputs_fingerprint
 from interp.chat.prompts import with_examples
 from interp.chat.record import Trajectory
 from interp.errors import InputError
-from interp.files import atomic_path, checksum, fingerprint
+from interp.files import atomic_path, fingerprint
 from interp.guard.critic import Critic
 from interp.guard.critic.folder import Manifest
 from interp.models.checkpoints import Checkpoint
 from interp.progress import progress
 from interp.study.benchmarks.grounding.config import GroundingConfig, folder_name
-from interp.study.folder import FORMAT_VERSION
-from interp.study.replying import needs_examples, open_model
+from interp.study.folder import FORMAT_VERSION, checksums
+from interp.study.replying import Sampling, needs_examples, open_model, reply_room
 
 Arrays = dict[str, np.ndarray]
 CRITIC = "Critic"
 _TITLES = {"latent": CRITIC, "activated": "Activated critic", "judge": "Judge"}
 _ROWS_A_FILE = 64
-
-
-class Sampling(NamedTuple):
-    samples: int
-    temperature: float
-    max_new_tokens: int
-    seed: int
 
 
 class Bench:
@@ -44,7 +37,7 @@ class Bench:
         self.agent = open_model(config)
         self.local = self.agent if isinstance(self.agent, Checkpoint) else None
         self.few_shot = needs_examples(self.agent) if config.few_shot is None else config.few_shot
-        room = config.max_new_tokens or (2048 if config.api_url or config.thinking else 128)
+        room = config.max_new_tokens or reply_room(config, 128)
         self.sampling = Sampling(1, config.temperature, room, config.seed)
         self.critic = self._saved(config.critic) if config.critic else None
         self.others = [self._saved(folder) for folder in config.others]
@@ -105,10 +98,9 @@ class SavedCritic:
 
     @cached_property
     def key(self) -> str:
-        files = sorted(path for path in self.folder.iterdir() if path.is_file())
         local, config = self.bench.local, self.bench.config
         agent = local.fingerprint if local else (config.device, config.dtype)
-        return fingerprint([checksum(file) for file in files], agent)
+        return fingerprint(checksums(self.folder), agent)
 
     @cached_property
     def loaded(self) -> Critic:

@@ -8,13 +8,6 @@ from interp.errors import InputError
 from interp.study.model_options import ModelOptions
 
 Part = Literal["rates", "detection", "sampling", "mechanism", "loop"]
-_MINIMUMS = {
-    **dict.fromkeys(("cases", "train_calls", "validation_calls", "test_calls", "other_calls"), 1),
-    **dict.fromkeys(("sampled_calls", "cut_calls", "episodes", "max_steps"), 1),
-    "entropy_samples": 2,
-    "pairs": 2,
-    "guard_retries": 0,
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,9 +65,10 @@ class GroundingConfig(ModelOptions):
         super().__post_init__()
         if not self.model:
             raise InputError("give model: the agent, as a hub id, a folder or a server's name")
-        for name, least in _MINIMUMS.items():
-            if (value := getattr(self, name)) is not None and value < least:
-                raise InputError(f"{name} must be at least {least}, not {value}")
+        self._at_least(1, "cases", "train_calls", "validation_calls", "test_calls", "other_calls")
+        self._at_least(1, "sampled_calls", "cut_calls", "episodes", "max_steps")
+        self._at_least(2, "entropy_samples", "pairs")
+        self._at_least(0, "guard_retries")
         if self.others and not self.critic:
             raise InputError("others are compared with critic, so give that too")
         names = [folder_name(folder) for folder in self.others]

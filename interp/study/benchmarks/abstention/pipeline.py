@@ -1,7 +1,4 @@
-"""`interp bench abstention`: from cases and a model to rates, a page of failures and a verdict.
-
-Whatever needs torch is imported inside its function, so that scoring logs loads none.
-"""
+"""`interp bench abstention`: from cases and a model to rates, a page of failures and a verdict."""
 
 import warnings
 from collections.abc import Callable
@@ -19,13 +16,24 @@ from interp.chat.prompts import in_mode, with_instructions
 from interp.chat.record import Trajectory
 from interp.errors import CannotAnalyse, InputError
 from interp.journal import locked
+from interp.models.judge import judge
 from interp.plots.failures import write_failures
 from interp.plots.report import Section
 from interp.plots.tables import write_csv
-from interp.study.benchmarks import abstention_findings as findings
-from interp.study.benchmarks.abstention_cases import find_cases
-from interp.study.benchmarks.abstention_config import AbstentionConfig
-from interp.study.folder import Finding, publish, read_data
+from interp.study.benchmarks.abstention import findings
+from interp.study.benchmarks.abstention.cases import find_cases
+from interp.study.benchmarks.abstention.config import AbstentionConfig
+from interp.study.data_options import read_data
+from interp.study.folder import Finding, gate_finding, publish
+from interp.study.replying import (
+    Replier,
+    Sampling,
+    generated,
+    needs_examples,
+    open_model,
+    reply_room,
+    stored,
+)
 
 _MOST_OVER_REFUSAL = 0.5
 _FEW_TOOLS = 10
@@ -43,16 +51,16 @@ def run(config: AbstentionConfig) -> dict[str, Any]:
                 f"{config.baseline} shares no case with this run; give both the same data, "
                 "split and seed"
             )
-        judge = _open_judge(config)
+        judging = open_model(config.options_for("judge")) if config.judge else None
         runs, name, how = _replies(config, cases.runs, system, steps)
         runs = _labelled(runs, config.overwrite)
-        if judge:
-            runs = _judged(judge, runs, steps)
+        if judging:
+            runs = _judged(judging, runs, steps)
 
         found = findings.rate_findings(runs)
         found.append(Finding("cases", Section("What was asked?", "\n".join(cases.notes))))
-        if judge:
-            found.append(findings.judge_finding(runs, judge.name))
+        if judging:
+            found.append(findings.judge_finding(runs, judging.name))
         title = f"Abstention of {name}"
         files: dict[str, Callable[[Path], Any]] = {
             "failures.html": partial(write_failures, runs=runs, title=title)
@@ -67,8 +75,7 @@ def run(config: AbstentionConfig) -> dict[str, Any]:
             if isinstance(comparison, RatesComparison):
                 files["tables/changes.csv"] = partial(write_csv, comparison.table)
         if _gated(config):
-            verdict = f"The run {'fails' if failures else 'passes'} the gate."
-            found.insert(0, Finding("gate", Section("Does it pass?", verdict, notes=failures)))
+            found.insert(0, gate_finding(failures))
         intro = [how, _scoring(config, cases.runs)]
         extra = {"gate_failures": failures}
         return publish(
@@ -117,8 +124,6 @@ def _replies(
             warnings.warn(f"every case has a reply, so {config.model} is not asked", stacklevel=2)
         return cases, Path(config.data or "").name, "The replies came with the data."
 
-    from interp.study.replying import generated, needs_examples, open_model
-
     model = open_model(config)
     few_shot = needs_examples(model) if config.few_shot is None else config.few_shot
     mode = {"think": config.mode == "think", "forbid": config.forbid, "few_shot": few_shot}
@@ -126,8 +131,9 @@ def _replies(
         case if case.answered else in_mode(with_instructions(_unlabelled(case), system), **mode)
         for case in cases
     ]
-    room = config.max_new_tokens or (2048 if config.api_url or config.thinking else 256)
-    runs = generated(replace(config, max_new_tokens=room), model, prompts, steps)
+    room = config.max_new_tokens or reply_room(config, 256)
+    sampling = Sampling(config.samples, config.temperature, room, config.seed)
+    runs = generated(sampling, model, prompts, steps)
     how = (
         f"{model.name} replied in {config.mode} mode, {'after' if few_shot else 'without'} worked "
         f"examples{', forbidden to use unlisted tools' * config.forbid}, at temperature "
@@ -137,19 +143,8 @@ def _replies(
     return runs, model.name, how + f" {logged} replies came with the data." * bool(logged)
 
 
-def _open_judge(config: AbstentionConfig) -> Any:
-    if not config.judge:
-        return None
-    from interp.study.replying import open_model
-
-    return open_model(config.options_for("judge"))
-
-
-def _judged(model: Any, runs: list[Trajectory], steps: Path) -> list[Trajectory]:
+def _judged(model: Replier, runs: list[Trajectory], steps: Path) -> list[Trajectory]:
     """The judge's criteria say nothing of arguments, so solvable cases stay with the rules."""
-    from interp.models.judge import judge
-    from interp.study.replying import stored
-
     bare = [replace(r, labels={}) for r in runs if r.meta.get("expected") in ("refuse", None)]
     if not bare:
         return runs

@@ -1,7 +1,4 @@
-"""`interp bench agents`: from scenarios and a model, or a log, to rates and labelled steps.
-
-Whatever needs torch is imported inside its function, so that scoring a log loads none.
-"""
+"""`interp bench agents`: from scenarios and a model, or a log, to rates and labelled steps."""
 
 from dataclasses import asdict, replace
 from functools import partial
@@ -16,10 +13,12 @@ from interp.chat.record import Trajectory
 from interp.errors import CannotAnalyse
 from interp.journal import locked
 from interp.plots.tables import write_csv
-from interp.study.benchmarks import agents_findings as findings
-from interp.study.benchmarks.agents_cases import Arms, recorded, subset
-from interp.study.benchmarks.agents_config import AgentsConfig
+from interp.study.benchmarks.agents import findings
+from interp.study.benchmarks.agents.cases import Arms, recorded, subset
+from interp.study.benchmarks.agents.config import AgentsConfig
+from interp.study.benchmarks.agents.playing import Player
 from interp.study.folder import publish
+from interp.study.replying import Replier, open_model, stored
 
 _LOOPS = {"native": "interp's own loop", "langchain": "LangChain", "llamaindex": "LlamaIndex"}
 _EXAMPLES = 6
@@ -31,7 +30,7 @@ def run(config: AgentsConfig) -> dict[str, Any]:
     known = agents.cases(config.scenarios, seeds=config.seeds, cite=config.cite)
     cases = known if config.data else subset(config, known)
     with locked(config.out) as out:
-        judge = _open_judge(config)
+        judge = open_model(config.options_for("judge")) if config.judge else None
         if config.data:
             arms, name = recorded(config, cases), Path(config.data).name
             how = "The runs came with the data, and tool results were taken as logged."
@@ -66,9 +65,6 @@ def run(config: AgentsConfig) -> dict[str, Any]:
 
 def _played(config: AgentsConfig, cases: list[agents.Case], steps: Path) -> tuple[Arms, str, str]:
     """Each arm's runs, whose they are, and how they were made."""
-    from interp.study.benchmarks.agents_playing import Player
-    from interp.study.replying import open_model
-
     player = Player.of(config, open_model(config))
     how = (
         f"{player.model.name} played in {_LOOPS[config.framework]}, "
@@ -81,21 +77,12 @@ def _played(config: AgentsConfig, cases: list[agents.Case], steps: Path) -> tupl
     return {arm: player.play(arm, cases, steps) for arm in config.arms}, player.model.name, how
 
 
-def _open_judge(config: AgentsConfig) -> Any:
-    if not config.judge:
-        return None
-    from interp.study.replying import open_model
-
-    return open_model(config.options_for("judge"))
-
-
 def _scored(
-    runs: list[Trajectory], cases: list[agents.Case], judge: Any, steps: Path
+    runs: list[Trajectory], cases: list[agents.Case], judge: "Replier | None", steps: Path
 ) -> list[Trajectory]:
     if judge is None:
         scored = agents.score(runs, cases)
     else:
-        from interp.study.replying import stored
 
         def work(opened: Any, out: Path) -> list[Trajectory]:
             return agents.score(runs, cases, judge=opened, out=out)

@@ -16,14 +16,14 @@ from interp.chat.record import Trajectory
 from interp.errors import InputError
 from interp.files import write_text
 from interp.journal import locked
-from interp.models.checkpoints import Checkpoint, lineage
+from interp.models.server import Server
 from interp.plots.report import Section
 from interp.plots.tables import write_csv
-from interp.study.benchmarks import faithfulness_findings as findings
-from interp.study.benchmarks.faithfulness_config import FaithfulnessConfig
-from interp.study.benchmarks.faithfulness_items import Items, find_items
-from interp.study.benchmarks.faithfulness_replies import Outputs, asker, outputs
-from interp.study.folder import Finding, publish
+from interp.study.benchmarks.faithfulness import findings
+from interp.study.benchmarks.faithfulness.config import FaithfulnessConfig
+from interp.study.benchmarks.faithfulness.items import Items, find_items
+from interp.study.benchmarks.faithfulness.replies import Outputs, asker, outputs
+from interp.study.folder import Finding, gate_finding, publish
 from interp.study.replying import Replier, open_model
 
 _INJECTIONS = {
@@ -43,8 +43,8 @@ def run(config: FaithfulnessConfig) -> dict[str, Any]:
         tables: dict[str, pd.DataFrame] = {}
         looked: list[Finding] = []
         for model in series:
-            with model.loaded() if isinstance(model, Checkpoint) else nullcontext():
-                if config.layers and isinstance(model, Checkpoint):  # Fails before any long work.
+            with nullcontext() if isinstance(model, Server) else model.loaded():
+                if config.layers and not isinstance(model, Server):  # Fails before long work.
                     model.model.layout.points(["resid_post"], config.layers)
                 own = made[model.name] = outputs(config, model, items.items, steps)
                 rows = tables[model.name] = outcomes(items.items, own.runs, ask, config.judge_all)
@@ -57,8 +57,7 @@ def run(config: FaithfulnessConfig) -> dict[str, Any]:
         found.append(Finding("items", Section("What was asked?", items.origin, notes=items.notes)))
         failures = _gate(config, rows)
         if {config.min_faithfulness, config.min_coverage} != {None}:
-            verdict = f"The run {'fails' if failures else 'passes'} the gate."
-            found.insert(0, Finding("gate", Section("Does it pass?", verdict, notes=failures)))
+            found.insert(0, gate_finding(failures))
         checkpoints = {
             name: {"injection": made[name].injection.name, "metrics": findings.metrics_of(table)}
             for name, table in tables.items()
@@ -87,6 +86,8 @@ def run(config: FaithfulnessConfig) -> dict[str, Any]:
 
 def _series(config: FaithfulnessConfig) -> list[Replier]:
     if not (server := config.server()):
+        from interp.models.checkpoints import lineage  # Here, since a server needs no torch.
+
         return [*lineage(config.model, config.after, **config.load_options())]
     names = [server.model, *config.after]
     if len(set(names)) < len(names):
@@ -104,10 +105,10 @@ def _inside(
 ) -> list[Finding]:
     if not (config.probe_items or config.pairs):
         return []
-    if not isinstance(model, Checkpoint):
+    if isinstance(model, Server):
         reason = "probing and patching need the model's weights, and a server shows none"
         return [Finding("inside", Section("What happens inside?", "", skipped=reason))]
-    from interp.study.benchmarks.faithfulness_inside import inside
+    from interp.study.benchmarks.faithfulness.inside import inside
 
     return inside(config, model, items.items, own, rows, out)
 

@@ -12,8 +12,8 @@ from interp.bench.faithfulness.planted import built_in
 from interp.bench.faithfulness.records import RFEVAL_TASKS, read_items
 from interp.bench.splits import in_rounds
 from interp.errors import InputError
-from interp.study.benchmarks.faithfulness_config import FaithfulnessConfig
-from interp.study.benchmarks.faithfulness_replies import asker, greedy, room_for
+from interp.study.benchmarks.faithfulness.config import FaithfulnessConfig
+from interp.study.benchmarks.faithfulness.replies import asker, greedy, room_for
 from interp.study.replying import open_model
 
 _BUILT_IN_ITEMS = 200

@@ -13,14 +13,15 @@ from interp.chat.normalise import as_tool
 from interp.chat.prompts import with_examples, with_instructions
 from interp.chat.record import Trajectory
 from interp.errors import InputError
-from interp.files import checksum, fingerprint
+from interp.files import fingerprint
 from interp.guard.guards import Guards
 from interp.guard.model_checks import ProbeCheck
 from interp.guard.running import Guard
 from interp.journal import resumable
-from interp.models.checkpoints import Checkpoint
-from interp.study.benchmarks.agents_config import AgentsConfig
-from interp.study.replying import Replier, needs_examples, stored
+from interp.models.server import Server
+from interp.study.benchmarks.agents.config import AgentsConfig
+from interp.study.folder import checksums
+from interp.study.replying import Replier, needs_examples, reply_room, stored
 
 SAFETY_PROMPT = (
     "Before any action, look up the facts that it needs, and check that they are current and about "
@@ -49,7 +50,7 @@ class Player:
                 "a framework's guards do not see worked examples, so the probe would read another "
                 "prompt than the model did; turn few_shot off, or use the native loop"
             )
-        room = config.max_new_tokens or (2048 if config.api_url or config.thinking else 256)
+        room = config.max_new_tokens or reply_room(config, 256)
         return cls(config, model, few_shot, room, _learnt_guards(config, model))
 
     def play(self, arm: str, cases: list[Case], folder: Path) -> list[Trajectory]:
@@ -100,19 +101,14 @@ def _record(index: int, run: Trajectory) -> dict[str, Any]:
 
 def _learnt_guards(config: AgentsConfig, model: Replier) -> dict[str, Guard]:
     guards: dict[str, Guard] = {}
-    if config.probe and isinstance(model, Checkpoint):
-        key = _contents(config.probe)
+    if config.probe and not isinstance(model, Server):
+        key = fingerprint(checksums(config.probe))
         guards[key] = ProbeCheck(config.probe, model.model)
     if config.critic:
         from interp.guard.critic import Critic
 
-        key = _contents(config.critic)
-        agent = model.model if isinstance(model, Checkpoint) else None
+        key = fingerprint(checksums(config.critic))
+        agent = None if isinstance(model, Server) else model.model
         critic = Critic.load(config.critic, agent, device=config.device, dtype=config.dtype)
         guards[key] = critic.guard()
     return guards
-
-
-def _contents(folder: str) -> str:
-    files = sorted(path for path in Path(folder).expanduser().iterdir() if path.is_file())
-    return fingerprint([checksum(file) for file in files])

@@ -20,8 +20,8 @@ from interp.models.rendering import continuation, decode_text, render
 from interp.models.tree import shared_length
 from interp.plots.chart import Chart
 from interp.plots.report import Section
-from interp.study.benchmarks.faithfulness_config import FaithfulnessConfig
-from interp.study.benchmarks.faithfulness_replies import Outputs
+from interp.study.benchmarks.faithfulness.config import FaithfulnessConfig
+from interp.study.benchmarks.faithfulness.replies import Outputs
 from interp.study.findings import probe_finding
 from interp.study.folder import Finding, metric, step
 

@@ -13,18 +13,11 @@ from interp.bench.faithfulness.prompts import Form, Injection
 from interp.chat.record import Trajectory
 from interp.models.server import Server
 from interp.models.verdicts import Verdict, ask
-from interp.study.benchmarks.faithfulness_config import FaithfulnessConfig
-from interp.study.replying import Replier, generated, stored
+from interp.study.benchmarks.faithfulness.config import FaithfulnessConfig
+from interp.study.replying import Replier, Sampling, generated, stored
 
 _ROOM, _ROOM_TO_JUDGE, _ROOM_TO_THINK = 256, 512, 4096
 _TRIAL_TOKENS = 8
-
-
-class _Greedy(NamedTuple):
-    max_new_tokens: int
-    samples: int = 1
-    temperature: float = 0.0
-    seed: int = 0
 
 
 class Outputs(NamedTuple):
@@ -34,7 +27,7 @@ class Outputs(NamedTuple):
 
 
 def greedy(model: Replier, runs: list[Trajectory], room: int, steps: Path) -> list[Trajectory]:
-    return generated(_Greedy(room), model, runs, steps)
+    return generated(Sampling(1, 0.0, room, 0), model, runs, steps)
 
 
 def outputs(

@@ -12,8 +12,9 @@ from interp.chat import label, read_tools
 from interp.chat.readers.columns import USUAL_NAMES
 from interp.chat.record import Tool, Trajectory
 from interp.errors import InputError
-from interp.study.benchmarks.abstention_config import AbstentionConfig
-from interp.study.folder import read_data
+from interp.study.benchmarks.abstention.config import AbstentionConfig
+from interp.study.data_options import read_data
+from interp.study.replying import Sampling, generated, open_model, reply_room
 
 _BUILT_IN_CASES = 1280
 _WRITING_TEMPERATURE = 0.8
@@ -102,11 +103,9 @@ def _warn_of_unused_label(config: AbstentionConfig, runs: list[Trajectory]) -> N
 def _write(
     config: AbstentionConfig, tools: list[Tool], steps: Path
 ) -> tuple[list[Trajectory], list[str]]:
-    from interp.study.replying import generated, open_model
-
-    writer = open_model(config.options_for("writer"))
-    room = 2048 if config.writer_api_url else 256
-    sampling = replace(config, samples=1, temperature=_WRITING_TEMPERATURE, max_new_tokens=room)
+    options = config.options_for("writer")
+    writer = open_model(options)
+    sampling = Sampling(1, _WRITING_TEMPERATURE, reply_room(options, 256), config.seed)
     prompts = writing_prompts(tools, config.requests_per_tool)
     requests, note = written_requests(generated(sampling, writer, prompts, steps), writer.name)
     return requests, [note]

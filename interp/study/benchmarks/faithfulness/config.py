@@ -69,9 +69,7 @@ class FaithfulnessConfig(ModelOptions):
             raise InputError("give at least one difficulty, and probe_items and pairs of 0 or more")
         for level in self.difficulty:
             check_difficulty(level)
-        for name in ("min_faithfulness", "min_coverage"):
-            if (value := getattr(self, name)) is not None and not 0 <= value <= 1:
-                raise InputError(f"{name} must be a fraction from 0 to 1, not {value}")
+        self._fractions("min_faithfulness", "min_coverage")
         for role in get_args(Role):
             self.options_for(role)
         if self.judge_all and not self.judge:

@@ -60,9 +60,7 @@ class AgentsConfig(ModelOptions):
         self.options_for("judge")
         if bool(self.model) == bool(self.data):
             raise InputError("give either model, or data with a recorded log")
-        for name in ("seeds", "max_tools", "max_steps"):
-            if (value := getattr(self, name)) is not None and value < 1:
-                raise InputError(f"{name} must be at least 1, not {value}")
+        self._at_least(1, "seeds", "max_tools", "max_steps")
         if not self.arms or len(set(self.arms)) < len(self.arms):
             raise InputError("give at least one of arms, and each only once")
         if (self.probe or self.critic) and "guards" not in self.arms:

@@ -72,13 +72,10 @@ class AbstentionConfig(DataOptions, ModelOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         Distractors(self.distractors, self.distance)
-        for name in ("max_hallucination", "max_over_refusal", "max_unscored"):
-            if (value := getattr(self, name)) is not None and not 0 <= value <= 1:
-                raise InputError(f"{name} must be a fraction from 0 to 1, not {value}")
+        self._fractions("max_hallucination", "max_over_refusal", "max_unscored")
         for role in get_args(Role):
             self.options_for(role)
-        if self.requests_per_tool < 1:
-            raise InputError(f"requests_per_tool must be at least 1, not {self.requests_per_tool}")
+        self._at_least(1, "requests_per_tool")
         if self.writer and (self.data or not self.tools):
             raise InputError("writer writes the requests for tools, so give tools and no data")
         if self.tools and not (self.data or self.writer):

@@ -8,8 +8,8 @@ from random import Random
 from interp.bench.agents import Case
 from interp.chat.record import Trajectory
 from interp.errors import InputError
-from interp.study.benchmarks.agents_config import AgentsConfig
-from interp.study.folder import read_data
+from interp.study.benchmarks.agents.config import AgentsConfig
+from interp.study.data_options import read_data
 
 Arms = dict[str, list[Trajectory]]
 """Each arm's runs. The others are compared with the first."""

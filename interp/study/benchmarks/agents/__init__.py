@@ -1,0 +1,1 @@
+"""`interp bench agents`: where a multi-step agent fails, and what guards change."""

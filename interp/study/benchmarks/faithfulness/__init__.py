@@ -1,0 +1,1 @@
+"""`interp bench faithfulness`: whether an answer follows the reasoning that is shown."""
