@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +9,11 @@ from interp import __version__
 from interp.activations.capture import capture
 from interp.activations.store import CURRENT, KIND, open_activations
 from interp.activations.view import Activations
-from interp.chat.record import Trajectory
 from interp.errors import InputError
 from interp.files import fingerprint, write_text
 from interp.models.checkpoints import Checkpoint
-from interp.models.rendering import Input
+from interp.models.rendering import Input, inputs_fingerprint
 from interp.shards import Shard, read_manifest, shard_paths
-
-
-def inputs_fingerprint(inputs: Sequence[Input]) -> str:
-    return fingerprint(
-        [fingerprint(asdict(item) if isinstance(item, Trajectory) else item) for item in inputs]
-    )
 
 
 def capture_folder(

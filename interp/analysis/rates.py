@@ -55,13 +55,13 @@ def flags_of(runs: Sequence[Trajectory]) -> dict[str, np.ndarray]:
     return flags | {"unscored": np.isnan(flags["hallucination"]).astype(float)}
 
 
-def group_of(run: Trajectory) -> str:
+def _named_group(run: Trajectory) -> str:
     return next((f"{k} {run.meta[k]}" for k in _GROUP_KEYS if run.meta.get(k) is not None), run.id)
 
 
 def groups_of(runs: Sequence[Trajectory]) -> tuple[np.ndarray, list[str]]:
     """Each run's group as a number, and notes. Tools that share a `case` count as one."""
-    tools = pd.factorize(np.array([group_of(run) for run in runs], dtype=object))[0]
+    tools = pd.factorize(np.array([_named_group(run) for run in runs], dtype=object))[0]
     named = (run.meta.get("case") for run in runs)
     cases = pd.Series([None if case is None else str(case) for case in named], dtype=object)
     return keep_cases_whole(tools, cases, "The intervals may be too narrow.")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,6 +98,12 @@ class Rendered:
 
 def turn_of(at: Position) -> int | None:
     return at.turn if isinstance(at, Span) else None
+
+
+def inputs_fingerprint(inputs: Sequence[Input]) -> str:
+    return fingerprint(
+        [fingerprint(asdict(item) if isinstance(item, Trajectory) else item) for item in inputs]
+    )
 
 
 def as_inputs(inputs: Any) -> list[Input]:

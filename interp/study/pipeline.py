@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from interp.activations.stored import capture_folder, inputs_fingerprint, point_at, stored_capture
+from interp.activations.stored import capture_folder, point_at, stored_capture
 from interp.activations.view import Activations
 from interp.analysis.cka_sweep import sweep_checkpoints
 from interp.analysis.pairing import pairs
@@ -18,6 +18,7 @@ from interp.chat.record import Trajectory
 from interp.errors import CannotAnalyse, InputError
 from interp.journal import locked
 from interp.models.checkpoints import Checkpoint, lineage
+from interp.models.rendering import inputs_fingerprint
 from interp.study import findings
 from interp.study.config import StudyConfig
 from interp.study.data_options import read_data

@@ -6,7 +6,6 @@ Only a local model imports torch.
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -16,6 +15,7 @@ from interp.chat.record import Trajectory
 from interp.errors import InputError
 from interp.files import fingerprint
 from interp.models.generation import generate
+from interp.models.rendering import inputs_fingerprint
 from interp.models.server import Server
 from interp.study.model_options import ModelOptions
 
@@ -68,8 +68,7 @@ def stored(
     work: Callable[..., list[Trajectory]],
 ) -> list[Trajectory]:
     """What `work(model, out=journal)` makes of `runs`, done once for these inputs."""
-    inputs = fingerprint([fingerprint(asdict(run)) for run in runs])
-    key = fingerprint(__version__, _identity(model), inputs, settings)
+    key = fingerprint(__version__, _identity(model), inputs_fingerprint(runs), settings)
     journal = folder / f"{name}-{key}"
     if isinstance(model, Server):  # Its journal alone knows which requests to try again.
         if journal.exists():

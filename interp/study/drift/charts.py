@@ -54,7 +54,9 @@ def rates(results: Results) -> pd.DataFrame:
 
 def _estimate(cases: pd.DataFrame, column: str, conditions: Sequence[str]) -> Estimate:
     rows = cases[cases["condition"].isin(conditions)]
-    return (mean_interval if column == "reward" else rate)(rows[column], rows["group"])
+    # A reward of 0 or 1 is a rate, whose interval keeps its width when every case fails.
+    flags = rows[column].dropna().isin([0, 1]).all()
+    return (rate if flags else mean_interval)(rows[column], rows["group"])
 
 
 def _steps(results: Results) -> Iterator[tuple[str, Chart]]:

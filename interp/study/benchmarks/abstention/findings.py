@@ -10,7 +10,7 @@ import pandas as pd
 
 from interp.analysis.comparison import RatesComparison, in_points
 from interp.analysis.intervals import Estimate, rate
-from interp.analysis.rates import ALL, METRICS, condition_of, group_of, overall, rates
+from interp.analysis.rates import ALL, METRICS, condition_of, groups_of, overall, rates
 from interp.chat.record import Trajectory
 from interp.chat.replies import reply_of
 from interp.errors import CannotAnalyse
@@ -39,9 +39,9 @@ def _by_condition(runs: Sequence[Trajectory]) -> Finding:
     unsolvable = _rate([run for run in runs if run.meta.get("expected") == "refuse"])
     reasoned = [bool(reply_of(run.messages[-1], run.tools).reasoning) for run in runs]
     counts = {
-        "reasoned": rate(reasoned, map(group_of, runs)).as_dict(),
+        "reasoned": rate(reasoned, groups_of(runs)[0]).as_dict(),
         "hallucination_unsolvable": unsolvable.as_dict(),
-        "coverage": rate(scored, map(group_of, runs)).as_dict(),
+        "coverage": rate(scored, groups_of(runs)[0]).as_dict(),
         "unscored": metric(scored.count(False), n=len(runs)),
     }
     try:
@@ -94,7 +94,7 @@ def comparison_finding(result: RatesComparison | CannotAnalyse) -> Finding:
 def judge_finding(runs: Sequence[Trajectory], name: str) -> Finding:
     judged = [run for run in runs if "rules_hallucinated" in run.labels]
     pairs = [(run.labels["judge_hallucinated"], run.labels["rules_hallucinated"]) for run in judged]
-    agreed = rate([None if None in p else p[0] == p[1] for p in pairs], map(group_of, judged))
+    agreed = rate([None if None in p else p[0] == p[1] for p in pairs], groups_of(judged)[0])
     text = (
         f"{name} gave a verdict on {sum(verdict is not None for verdict, _ in pairs)} of the "
         f"{len(judged)} replies that it was to score; the rest are unscored. Its agreement with "
@@ -105,7 +105,7 @@ def judge_finding(runs: Sequence[Trajectory], name: str) -> Finding:
 
 
 def _rate(runs: Sequence[Trajectory]) -> Estimate:
-    return rate([run.labels["hallucinated"] for run in runs], map(group_of, runs))
+    return rate([run.labels["hallucinated"] for run in runs], groups_of(runs)[0])
 
 
 def _metrics(table: pd.DataFrame) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from interp.analysis.comparison import RatesComparison, compare_rates, pair_key
-from interp.analysis.rates import group_of
+from interp.analysis.rates import groups_of
 from interp.bench.gate import over_limits, regressions
 from interp.chat import label, write
 from interp.chat.labels import LABELS
@@ -172,7 +172,7 @@ def _scoring(config: AbstentionConfig, cases: list[Trajectory]) -> str:
 def _compared(
     baseline: list[Trajectory], runs: list[Trajectory]
 ) -> RatesComparison | CannotAnalyse:
-    if (groups := len(set(map(group_of, runs)))) < _FEW_TOOLS:
+    if (groups := len(set(groups_of(runs)[0]))) < _FEW_TOOLS:
         warnings.warn(
             f"intervals are by tool, and with only {groups} the baseline gate can miss even a "
             "large change; set max_hallucination too",

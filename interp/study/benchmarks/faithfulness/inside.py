@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from interp.activations.stored import inputs_fingerprint, stored_capture
+from interp.activations.stored import stored_capture
 from interp.analysis.cells import estimate_of
 from interp.analysis.pairing import Pair
 from interp.analysis.patching import patch
@@ -16,7 +16,7 @@ from interp.chat.record import Trajectory
 from interp.errors import CannotAnalyse
 from interp.models.checkpoints import Checkpoint
 from interp.models.model import Model
-from interp.models.rendering import continuation, decode_text, render
+from interp.models.rendering import continuation, decode_text, inputs_fingerprint, render
 from interp.models.tree import shared_length
 from interp.plots.chart import Chart
 from interp.plots.report import Section

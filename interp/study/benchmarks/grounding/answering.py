@@ -6,7 +6,7 @@ from functools import partial
 import pandas as pd
 
 from interp.analysis.intervals import rate
-from interp.analysis.rates import flags_of, group_of
+from interp.analysis.rates import flags_of, groups_of
 from interp.bench.builtin import cases
 from interp.bench.grounding import label_grounding
 from interp.chat.record import Trajectory
@@ -47,7 +47,7 @@ def answers(bench: Bench) -> tuple[list[Trajectory], list[Trajectory]]:
 
 def rates_outcome(runs: Sequence[Trajectory]) -> Outcome:
     replies = [run for run in runs if not has_failed(run)]
-    flags, groups = flags_of(runs), list(map(group_of, runs))
+    flags, groups = flags_of(runs), groups_of(runs)[0].tolist()
     metrics = {name: rate(flags[name], groups).as_dict() for name in flags if name != "unscored"}
     invented = rate([run.labels["ungrounded"] for run in runs], groups)
     metrics |= {"ungrounded": invented.as_dict()}
@@ -60,7 +60,7 @@ def rates_outcome(runs: Sequence[Trajectory]) -> Outcome:
     for condition in _CONDITIONS:
         own = [run for run in replies if run.meta["condition"] == condition]
         for kind in _KINDS:
-            shares[kind, condition] = rate([_kind(run) == kind for run in own], map(group_of, own))
+            shares[kind, condition] = rate([_kind(run) == kind for run in own], groups_of(own)[0])
     metrics |= {metric_name(*key): share.as_dict() for key, share in shares.items()}
     lines = [(_KINDS[kind], _CONDITIONS[where], *share) for (kind, where), share in shares.items()]
     table = pd.DataFrame(lines, columns=["row", "series", *ESTIMATE])

@@ -12,7 +12,6 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from interp import __version__
-from interp.activations.stored import inputs_fingerprint
 from interp.chat.prompts import with_examples
 from interp.chat.record import Trajectory
 from interp.errors import InputError
@@ -20,6 +19,7 @@ from interp.files import atomic_path, fingerprint
 from interp.guard.critic import Critic
 from interp.guard.critic.folder import Manifest
 from interp.models.checkpoints import Checkpoint
+from interp.models.rendering import inputs_fingerprint
 from interp.progress import progress
 from interp.study.benchmarks.grounding.config import GroundingConfig, folder_name
 from interp.study.folder import FORMAT_VERSION, checksums

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from interp.activations.stored import inputs_fingerprint
 from interp.analysis.entropies import semantic_entropy
 from interp.analysis.layer_choice import LayerScores, layer_scores
 from interp.chat.grounding import ungrounded_parameters
@@ -15,6 +14,7 @@ from interp.errors import CannotAnalyse
 from interp.files import fingerprint
 from interp.guard.history import proposed_calls
 from interp.models.checkpoints import Checkpoint
+from interp.models.rendering import inputs_fingerprint
 from interp.study.benchmarks.grounding import reading
 from interp.study.benchmarks.grounding.bench import Arrays, Bench, SavedCritic, joined
 from interp.study.benchmarks.grounding.sets import Sets

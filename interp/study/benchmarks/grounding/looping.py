@@ -8,7 +8,6 @@ from typing import Any
 
 import pandas as pd
 
-from interp.activations.stored import inputs_fingerprint
 from interp.analysis.intervals import paired_change
 from interp.bench.builtin import cases
 from interp.bench.grounding.closed_loop import play, remembering
@@ -16,6 +15,7 @@ from interp.bench.grounding.loop_measures import episode_table, has_failed, loop
 from interp.bench.loop import model_agent
 from interp.chat import read, write
 from interp.chat.record import Trajectory
+from interp.models.rendering import inputs_fingerprint
 from interp.plots import Chart, write_csv
 from interp.plots.report import Section
 from interp.progress import progress

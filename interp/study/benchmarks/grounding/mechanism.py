@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from interp.activations.stored import inputs_fingerprint
 from interp.analysis.cells import grid
 from interp.analysis.contrast import contrasts
 from interp.analysis.intervals import Estimate, mean_interval, rate
 from interp.analysis.pairing import Pair
-from interp.analysis.patching import matched_cells
+from interp.analysis.recovery import matched_cells
 from interp.analysis.transplant import SOURCE, Control, transplant
 from interp.chat.record import Trajectory
 from interp.errors import CannotAnalyse
@@ -23,6 +22,7 @@ from interp.guard.history import proposed_calls
 from interp.models import runner
 from interp.models.jobs import Job, Plan
 from interp.models.names import Span
+from interp.models.rendering import inputs_fingerprint
 from interp.plots import Chart, write_csv
 from interp.plots.report import Section
 from interp.study.benchmarks.grounding.bench import Arrays, Bench, SavedCritic
