@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.testing import assert_allclose
 import interp
 import probes
 from interp.analysis.fitted import FittedProbe
+from interp.guard import Critic
 from interp.journal import resumable
 from interp.plots import load_chart
 from tests.running import contents
@@ -105,6 +107,13 @@ def test_trajectories():
         ("called", {"hallucinated": False}, {"expected": "call"}),
         ("guessed", {"hallucinated": True}, {"expected": "refuse"}),
     ]
+
+
+def test_a_critic():
+    called = interp.read(V1 / "trajectories.jsonl")[0]
+    verdict = Critic.load(V1 / "critic").check(replace(called, messages=called.messages[:2]))
+    assert (verdict.label, list(verdict.parameter_scores)) == ("ok", ["city"])
+    assert_allclose([verdict.score, verdict.parameter_scores["city"]], [0.2609, 0.3765], atol=1e-4)
 
 
 def test_a_chart():
