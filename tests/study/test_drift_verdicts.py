@@ -1,6 +1,7 @@
 """The committed config's tests, on planted tables whose truth is known."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -251,3 +252,11 @@ def test_a_damaged_table_is_named(tmp_path):
     done = cli("train", "drift", CONFIG, "--out", tmp_path, "--report-only")
     assert done.status == 2
     assert str(path) in done.err
+
+
+def test_the_manual_has_the_verdicts_that_the_committed_tables_give(tmp_path):
+    shutil.copytree(CONFIG.parent / "arms", tmp_path / "arms")
+    assert cli("train", "drift", CONFIG, "--out", tmp_path, "--report-only").status == 0
+    table = [row for row in (tmp_path / "findings.md").read_text().splitlines() if row[:1] == "|"]
+    assert "not run" not in "".join(table)
+    assert "\n".join(table) in (CONFIG.parents[2] / "docs" / "drift.md").read_text()
