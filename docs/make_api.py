@@ -29,6 +29,8 @@ PROMISED: dict[str, list[str] | None] = {
     "interp.bench.loop": ["Episode", "model_agent", "run_episodes", "split_steps"],
     "interp.chat": ["Reply"],
     "interp.guard": None,
+    "interp.guard.langchain": ["GuardMiddleware"],
+    "interp.guard.llamaindex": ["GuardedAgent"],
     "interp.plots": ["Chart", "load_chart", "save_chart"],
     "interp.study": None,
     "interp.train": None,

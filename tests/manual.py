@@ -169,6 +169,18 @@ def _critic():
     interp.train.train(config)
 
 
+def _agent_steps():
+    steps = [
+        replace(
+            run,
+            labels={"acts_without_evidence": index % 2 == 1},
+            meta={"arm": "none", "template": f"scenario {index // 2}"},
+        )
+        for index, run in enumerate(scripted(interp.cases("abstention", limit=24)))
+    ]
+    saved(steps, "runs/agents/steps.jsonl")
+
+
 def _scenario():
     Path("refund.toml").write_text(blocks(ROOT / "docs/scenarios.md", "toml")[0].code)
 
@@ -177,6 +189,7 @@ FILES = {
     "runs/{name}/trajectories.jsonl": _benchmark_runs,
     "tools.jsonl": _training_run,
     "runs/critic/final": _critic,
+    "runs/agents/steps.jsonl": _agent_steps,
     "refund.toml": _scenario,
 }
 """What an example expects the reader to have, and the function that puts it in the folder."""
