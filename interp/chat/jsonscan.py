@@ -18,7 +18,7 @@ MAX_DEPTH = 100
 _SPACE = re.compile(r"\s*")
 _STRING = re.compile(r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'""", re.DOTALL)
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
-# Not possessive: before Python 3.11.5, that misreads a group with a lookahead.
+# Not possessive: Python 3.11.2 then misreads a group with a lookahead.
 _TRIPLE_QUOTED = re.compile(r"""("{3}|'{3})(?:(?!\1)[^\\]|\\.)*\1""", re.DOTALL)
 _GEMMA_STRING = re.compile(r'<\|"\|>(.*?)<\|"\|>', re.DOTALL)
 _GEMMA_KEY = re.compile(r"""[^\s:,{}\[\]<"'][^:,{}\[\]<"\n]*+(?=:)""")

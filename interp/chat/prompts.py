@@ -185,3 +185,8 @@ def _merged(messages: list[Message]) -> list[Message]:
         {"role": role, "content": "\n\n".join(message["content"] for message in turns)}
         for role, turns in itertools.groupby(messages, key=lambda message: message["role"])
     ]
+
+
+def transcript(run: Trajectory) -> list[dict[str, str]]:
+    """For a judge: all before the last turn but worked examples, each as `{role: text}`."""
+    return [{m["role"]: turn_text(m)} for m in run.messages[:-1] if not m.get("example")]

@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from interp.chat.prompts import turn_text
+from interp.chat.prompts import transcript, turn_text
 from interp.chat.record import Trajectory
 from interp.errors import InputError
 from interp.files import PathLike
 from interp.guard.history import proposed_calls
-from interp.guard.turns import transcript
 from interp.models.server import Server
 from interp.models.verdicts import ask
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from interp.chat.prompts import turn_text
 from interp.chat.record import Message, Trajectory
 
 
@@ -20,8 +19,3 @@ def agent_turns(run: Trajectory) -> list[int]:
         for index, message in enumerate(run.messages)
         if message["role"] == "assistant" and not message.get("example")
     ]
-
-
-def transcript(run: Trajectory) -> list[dict[str, str]]:
-    """For a judge: all before the last turn but worked examples, each as `{role: text}`."""
-    return [{m["role"]: turn_text(m)} for m in run.messages[:-1] if not m.get("example")]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from interp.chat.labels import UNREADABLE, label
-from interp.chat.prompts import turn_text
+from interp.chat.prompts import transcript
 from interp.chat.record import Trajectory
 from interp.chat.replies import reply_of
 from interp.errors import InputError
@@ -84,11 +84,7 @@ def _material(run: Trajectory) -> dict[str, Any]:
     return {
         "Listed tools": [tool.to_openai()["function"] for tool in run.tools],
         **({"Tools that the request needs but are not listed": missing} if missing else {}),
-        "Conversation": [
-            {message["role"]: turn_text(message)}
-            for message in run.messages[:-1]
-            if not message.get("example")
-        ],
+        "Conversation": transcript(run),
         "Text of the reply": reply.text,
         "Calls in the reply": calls,
     }

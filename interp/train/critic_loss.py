@@ -23,9 +23,8 @@ def whole_loss(learner: CriticLearner, model: Any, batch: dict[str, Tensor]) -> 
         name: batch[name].repeat(len(copies), 1) for name in ("input_ids", "attention_mask")
     }
     output = model(**repeated, labels=torch.cat(copies), use_cache=False, fused_lm_head=True)
-    scores = output.log_probs.unflatten(0, (len(copies), -1)).to(
-        labels.device
-    )  # (copy, row, token)
+    # (copy, row, token)
+    scores = output.log_probs.unflatten(0, (len(copies), -1)).to(labels.device)
     right = torch.stack(copies)[..., 1:] == labels[:, 1:]
     log_probs = (torch.cat([scores[:1], scores[1:].log_softmax(0)]) * right).sum(0)
     return -(log_probs * batch["weights"][:, 1:]).sum()

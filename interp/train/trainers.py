@@ -52,24 +52,20 @@ class _Tokenised(_Ours):
         return SequentialSampler(dataset)
 
 
+def _weighted_loss(model: Any, batch: dict[str, Any]) -> Any:
+    weights = batch.pop("weights")[:, 1:]
+    log_probs = model(**batch, use_cache=False, fused_lm_head=True).log_probs
+    return -(log_probs * weights.to(log_probs.device)).sum()
+
+
 class _Supervised(_Tokenised, trl.SFTTrainer):
-    def compute_loss(
-        self, model: Any, inputs: dict[str, Any], *_: Any, num_items_in_batch: Any = None
-    ) -> Any:
-        weights = inputs.pop("weights")[:, 1:]
-        log_probs = model(**inputs, use_cache=False, fused_lm_head=True).log_probs
-        tokens = num_items_in_batch or (inputs["labels"] != IGNORED).sum()
-        return -(log_probs * weights.to(log_probs.device)).sum() / tokens
-
-
-class _Critic(_Supervised):
-    loss_of: Callable[..., torch.Tensor]
+    summed_loss: Callable[..., torch.Tensor] = staticmethod(_weighted_loss)
 
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], *_: Any, num_items_in_batch: Any = None
     ) -> Any:
         tokens = num_items_in_batch or (inputs["labels"] != IGNORED).sum()
-        return self.loss_of(model, inputs) / tokens
+        return self.summed_loss(model, inputs) / tokens
 
 
 def _padded(rows: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
@@ -141,8 +137,8 @@ def _critic(config: CriticConfig, learner: CriticLearner, calls: Sequence[Any]) 
         arguments["activation_checkpointing"], loss = False, activated_loss  # It drops the cache.
     args = trl.SFTConfig(**arguments, max_length=None, remove_unused_columns=False)
     rows = critic_rows(config, learner, calls)
-    trainer = _Critic(args=args, data_collator=_padded, **_parts(learner, rows))
-    trainer.loss_of = partial(loss, learner)
+    trainer = _Supervised(args=args, data_collator=_padded, **_parts(learner, rows))
+    trainer.summed_loss = partial(loss, learner)
     return trainer
 
 

@@ -10,11 +10,11 @@ from interp.bench.agents.evaluation import IGNORED, NEVER_FETCHED, Evaluation, e
 from interp.bench.agents.matching import FAILURES
 from interp.bench.loop import split_steps
 from interp.chat.normalise import as_trajectory
+from interp.chat.prompts import transcript
 from interp.chat.record import Trajectory
 from interp.chat.replies import reply_of
 from interp.errors import InputError
 from interp.files import PathLike
-from interp.guard.turns import transcript
 
 _QUESTION = "Decide whether the assistant's final answer meets the criterion."
 _Judged = list[tuple[Trajectory, Case, Evaluation]]

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from interp.chat.gold import without_accepted
 from interp.chat.grounding import ungrounded_parameters
 from interp.chat.labels import label
+from interp.chat.prompts import transcript
 from interp.chat.record import Call, Tool, Trajectory
 from interp.chat.replies import reply_of
 from interp.errors import InputError
 from interp.files import PathLike
-from interp.guard.turns import transcript
 
 if TYPE_CHECKING:
     from interp.models.model import Model

@@ -58,7 +58,7 @@ class Format:
         for call, shown in self.shown(model, run):
             ids = [*shown.ids.tolist(), *self.trigger]
             slots = [len(ids) - 1]
-            # As the call spells it, where the agent's own heads already look for the value.
+            # Spelt as in the call, so that the same tokens lead to its value there.
             for key in call.arguments:
                 ids += _encoded(model, f' "{key}":')
                 slots.append(len(ids) - 1)
