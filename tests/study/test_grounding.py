@@ -1,6 +1,7 @@
 """The command, with a random-weight agent and critics, and with a scripted server."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -143,6 +144,18 @@ def test_the_whole_run_and_a_rerun_that_loads_no_model(root, critic, tmp_path, m
     assert alone == {name: each for name, each in metrics.items() if name.startswith("loop_")}
 
 
+def test_the_others_can_be_compared_with_one_of_themselves(root, tmp_path):
+    short = shutil.copytree(root / "latent", root / "short")
+    words = "--critic", root / "latent", "--others", short, root / "judge", "--reference", short
+    metrics = summary(*local(root, tmp_path), *words, "--parts", "detection")["metrics"]
+    assert metrics["gain_critic_short_over_critic_test"]["value"] == 0
+    judge, own = (
+        metrics[f"auroc_{name}_test"]["value"] for name in ("judge_judge", "critic_short")
+    )
+    assert metrics["gain_judge_judge_over_critic_short_test"]["value"] == pytest.approx(judge - own)
+    assert "gain_judge_judge_over_critic_test" not in metrics
+
+
 def test_a_pilot_touches_neither_test_nor_toolalpaca(root, tmp_path, monkeypatch):
     splits = []
 
@@ -240,6 +253,7 @@ def test_a_server_gets_rates_and_an_unguarded_loop_whose_failures_are_tried_agai
         (("--others", "a"), "give that too"),
         (("--critic", "a", "--others", "x/b/final", "y/b"), "named 'b'"),
         (("--critic", "nowhere"), "not a critic's folder"),
+        (("--critic", "a", "--others", "b", "--reference", "c"), "one of the others"),
         (("--critic", "judge"), "give it under others"),
         (("--toolalpaca", "nowhere.json"), "nowhere.json"),
         (("--entropy-samples", 1), "at least 2"),

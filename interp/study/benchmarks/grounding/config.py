@@ -20,6 +20,8 @@ class GroundingConfig(ModelOptions):
     """A critic's folder, from `interp train critic`."""
     others: tuple[str, ...] = ()
     """More critics' folders, each a row of the tables: a judge, an activated one, ablations."""
+    reference: str | None = None
+    """The one of the others that the rest are compared with. By default they face the critic."""
     toolalpaca: tuple[str, ...] = ()
     """ToolAlpaca's files, for the test out of distribution."""
     bfcl: tuple[str, ...] = ()
@@ -74,6 +76,8 @@ class GroundingConfig(ModelOptions):
         names = [folder_name(folder) for folder in self.others]
         if twice := [name for name in names if names.count(name) > 1]:
             raise InputError(f"two of the others are named {twice[0]!r}; rename a folder")
+        if self.reference is not None and self.reference not in self.others:
+            raise InputError(f"reference {self.reference!r} must be one of the others")
         for part in self.parts:
             if need := self._lacks(part):
                 raise InputError(f"the part {part} needs {need}")

@@ -148,7 +148,10 @@ def _gains(
 ) -> Iterator[tuple[tuple[str, str, str], Estimate]]:
     probe = _best_probe(sets, found) or ""
     pairs = [(CRITIC, STRINGS), (CRITIC, probe), (probe, STRINGS)]
-    for a, b in [*pairs, *((other.name, CRITIC) for other in bench.others)]:
+    others = dict(zip(bench.config.others, (other.name for other in bench.others), strict=True))
+    reference = others.get(bench.config.reference or "", CRITIC)
+    pairs += [(name, CRITIC if name == reference else reference) for name in others.values()]
+    for a, b in pairs:
         for name in scored if {a, b} <= found.scores.keys() else ():
             if (gain := _gain(sets, name, found.scores[a], found.scores[b])).n:
                 yield (name, a, b), gain
