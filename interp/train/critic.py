@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import (
+    LoraConfig,
+    PeftModel,
+    get_peft_model,
+    get_peft_model_state_dict,
+    set_peft_model_state_dict,
+)
+from safetensors.torch import load_file
 from transformers import AutoConfig, set_seed
 from transformers.pytorch_utils import Conv1D
 
@@ -22,6 +29,7 @@ from interp.guard.critic.folder import (
 from interp.guard.critic.questions import Format
 from interp.guard.critic.verdicts import LABELS, OK, UNGROUNDED
 from interp.models.loading import load
+from interp.models.model import Model
 from interp.models.sources import TEMPLATE_FILE, Source
 from interp.train.adapters import WEIGHTS_FILE, Learner, open_start, start_of
 from interp.train.critic_config import CriticConfig
@@ -95,7 +103,33 @@ def open_critic(config: CriticConfig) -> CriticLearner:
     format = Format.of(model, config.variant, config.trigger)
     # A new LoRA is zero, so this is still the agent.
     manifest = Manifest("", None, format, model.chat.vocabulary_fingerprint, signature(model))
+    if file := starting_weights(config):
+        _go_on_from(file, peft, model)
     return CriticLearner(peft, model, False, source, manifest)
+
+
+def starting_weights(config: CriticConfig) -> Path | None:
+    """The file of the critic that `config.start` names, if that is the kind being trained."""
+    if config.start is None:
+        return None
+    folder = Path(config.start).expanduser()
+    format = Manifest.read(folder).format
+    with Source.parse(folder).explained():
+        ranks = {min(weight.shape) for weight in load_file(folder / WEIGHTS_FILE).values()}
+    triggered = bool(format.trigger) or format.variant == "judge"
+    stored = {"variant": format.variant, "trigger": triggered, "rank": max(ranks, default=0)}
+    for name, value in stored.items():
+        if (wanted := getattr(config, name)) != value:
+            raise InputError(f"the critic in {folder} has {name} {value}, and this run {wanted}")
+    return folder / WEIGHTS_FILE
+
+
+def _go_on_from(file: Path, peft: Any, agent: Model) -> None:
+    stored, new = load_file(file), get_peft_model_state_dict(peft, save_embedding_layers=False)
+    if {name: each.shape for name, each in stored.items()} != {n: w.shape for n, w in new.items()}:
+        raise InputError(f"the critic in {file.parent} is for other layers than {agent.name} has")
+    Manifest.read(file.parent).check_agent(agent, file.parent)
+    set_peft_model_state_dict(peft, stored)
 
 
 def _attention_projections(network: Any) -> list[str]:
@@ -129,7 +163,7 @@ def critic_rows(
         if ungrounded is not None:
             answers += [UNGROUNDED if key in ungrounded else OK for key in question.call.arguments]
         asked = dict(zip(question.slots, answers, strict=False))
-        if config.dense and config.variant == "latent":
+        if config.dense and config.variant != "activated":
             ends = question.value_ends
             by_key = zip(question.call.arguments, answers[1:], strict=False)
             asked = {ends[key]: answer for key, answer in by_key if key in ends} | asked

@@ -2,7 +2,8 @@
 
 import random
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import groupby, islice
 from typing import NamedTuple
 
@@ -28,11 +29,15 @@ class LabelledCall(NamedTuple):
 
 
 def critic_examples(
-    sources: Sequence[str], count: int, batch_size: int, seed: int
+    sources: Sequence[str], count: int, batch_size: int, seed: int, hard: bool = False
 ) -> list[LabelledCall]:
     """`count` calls in training order. They repeat only once all have been used."""
-    groups = []
-    for source, runs in _runs(sources, min(max(count, _FEWEST_BUILT_IN), _MOST_BUILT_IN), seed):
+    groups, limit = [], min(max(count, _FEWEST_BUILT_IN), _MOST_BUILT_IN)
+    built_in = partial(constructed_calls, split="train", limit=limit, seed=seed, hard=hard)
+    found = list(_runs(sources, built_in))
+    if hard and BUILT_IN not in dict(found):
+        raise InputError(f"hard changes the built-in calls, so add {BUILT_IN} to data")
+    for source, runs in found:
         calls = _calls(source, runs)
         requests = groupby(calls, lambda call: call.run.meta.get("request", call.run.id))
         groups += [list(group) for _, group in requests]
@@ -42,7 +47,9 @@ def critic_examples(
     return list(islice(_in_batches(groups, batch_size, random.Random(seed)), count))
 
 
-def _runs(sources: Sequence[str], limit: int, seed: int) -> Iterator[tuple[str, list[Trajectory]]]:
+def _runs(
+    sources: Sequence[str], built_in: Callable[..., list[Trajectory]]
+) -> Iterator[tuple[str, list[Trajectory]]]:
     bfcl = []
     for file in [source for source in sources if source != BUILT_IN]:
         runs = read(file)
@@ -59,7 +66,7 @@ def _runs(sources: Sequence[str], limit: int, seed: int) -> Iterator[tuple[str, 
         else:
             yield file, runs
     if bfcl or BUILT_IN in sources:
-        yield BUILT_IN, constructed_calls(split="train", limit=limit, seed=seed, bfcl=bfcl)
+        yield BUILT_IN, built_in(bfcl=bfcl)
 
 
 def _calls(source: str, runs: Sequence[Trajectory]) -> list[LabelledCall]:

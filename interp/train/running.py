@@ -19,7 +19,7 @@ from interp.journal import open_journal
 from interp.progress import progress
 from interp.train.adapters import WEIGHTS_FILE, open_learner, start_of
 from interp.train.config import DPOConfig, MathsConfig, ToolsConfig, TrainConfig, WarmupConfig
-from interp.train.critic import open_critic, with_defaults
+from interp.train.critic import open_critic, starting_weights, with_defaults
 from interp.train.critic_config import CriticConfig
 from interp.train.critic_data import critic_examples
 from interp.train.examples import preference_pairs, warmup_examples
@@ -110,7 +110,7 @@ def _data(config: TrainConfig) -> list[Any]:
     if isinstance(config, WarmupConfig):
         return warmup_examples(count, seed)
     if isinstance(config, CriticConfig):
-        return critic_examples(config.data, count, config.rows, seed)
+        return critic_examples(config.data, count, config.rows, seed, config.hard)
     if isinstance(config, DPOConfig):
         return preference_pairs(count, seed)
     if isinstance(config, MathsConfig):
@@ -128,10 +128,12 @@ def _data(config: TrainConfig) -> list[Any]:
 def _identity(config: TrainConfig, data: list[Any]) -> dict[str, Any]:
     source = start_of(config)
     adapter = source.file(WEIGHTS_FILE) if source.adapter_base() else None
+    earlier = starting_weights(config) if isinstance(config, CriticConfig) else None
     return {
         "trainer": type(config).__name__.removesuffix("Config").lower(),
         **{name: value for name, value in asdict(config).items() if name not in _MAY_CHANGE},
         "model": str(source),
+        **({"start": checksum(earlier)[:16]} if earlier else {}),
         "starting weights": checksum(adapter)[:16] if adapter else source.commit(),
         "examples": fingerprint(repr(data)),
     }

@@ -139,6 +139,12 @@ def _critic(config: CriticConfig, learner: CriticLearner, calls: Sequence[Any]) 
     rows = critic_rows(config, learner, calls)
     trainer = _Supervised(args=args, data_collator=_padded, **_parts(learner, rows))
     trainer.summed_loss = partial(loss, learner)
+    if config.optimizer == "muon":
+        trained = [weight for weight in learner.peft.parameters() if weight.requires_grad]
+        # Scaled so that a learning rate means what it does for AdamW.
+        trainer.optimizer = torch.optim.Muon(
+            trained, args.learning_rate, weight_decay=0.0, adjust_lr_fn="match_rms_adamw"
+        )
     return trainer
 
 

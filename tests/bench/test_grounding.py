@@ -176,6 +176,14 @@ def test_constructed_calls_repeat_keep_to_their_split_and_can_be_saved(tmp_path)
     assert interp.read(tmp_path / "calls.jsonl") == runs
 
 
+def test_hard_calls_get_past_string_matching_more_often():
+    usual, hard = (
+        string_matching(constructed_calls(limit=600, hard=hard))["literal"].value
+        for hard in (False, True)
+    )
+    assert hard < usual - 0.05
+
+
 def test_no_shortcut_is_left_and_a_planted_one_is_found():
     for runs in (constructed(), prompts()):
         assert all(0.4 < each.value < 0.6 for each in shortcuts(runs).values())

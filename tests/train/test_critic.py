@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, TrainerCallback
 
 import interp
@@ -112,6 +112,43 @@ def test_weights_move_and_a_resumed_run_equals_an_unbroken_one(config, folders, 
     assert all(torch.equal(resumed[name], second[name].bfloat16()) for name in second)
 
 
+def test_muons_updates_are_orthogonal_and_adamw_resumes_too(config, folders, tmp_path):
+    def evenness(run):
+        """B starts at zero, so after one step it is the update."""
+        weights = load_file(run / "checkpoint-1" / WEIGHTS_FILE)
+        values = [torch.linalg.svdvals(each) for name, each in weights.items() if "_B" in name]
+        return np.median([each[3] / each[0] for each in values])
+
+    adamw = replace(config, optimizer="adamw", out=tmp_path / "whole")
+    whole = load_file(train(adamw) / "final" / WEIGHTS_FILE)
+    assert evenness(config.out) > 0.8 > evenness(adamw.out)
+    with pytest.raises(KeyboardInterrupt):
+        train(replace(adamw, out=tmp_path / "cut"), callbacks=[Interrupt()])
+    resumed = load_file(train(replace(adamw, out=tmp_path / "cut")) / "final" / WEIGHTS_FILE)
+    assert all(torch.equal(resumed[name], whole[name]) for name in whole)
+
+
+@pytest.mark.parametrize("variant", ["latent", "judge"])
+def test_a_run_goes_on_from_another_critic(variant, config, folders, critics, tmp_path):
+    start = shutil.copytree(folders[variant], tmp_path / "start")
+    onward = replace(config, variant=variant, start=str(start), out=tmp_path / "run")
+    onward = replace(onward, learning_rate=1e-9, seed=1)
+    again = Critic.load(train(onward) / "final")
+    assert scores(again.check(RUNS[1])) == pytest.approx(scores(critics[variant].check(RUNS[1])))
+
+    weights = load_file(start / WEIGHTS_FILE)
+    save_file(dict(list(weights.items())[1:]), start / WEIGHTS_FILE)
+    for change, message in (
+        ({}, "holds a different run"),
+        ({"out": tmp_path / "other"}, "for other layers"),
+        ({"rank": 4}, "has rank 16, and this run 4"),
+        ({"variant": "activated"}, f"has variant {variant}"),
+        ({"start": str(config.out)}, "final"),
+    ):
+        with pytest.raises(interp.InputError, match=message):
+            train(replace(onward, **change))
+
+
 @pytest.mark.parametrize("variant", ["latent", "activated", "judge"])
 def test_scores_equal_those_of_plain_peft(variant, config, folders, critics):
     critic, network = critics[variant], with_peft(config, folders[variant])
@@ -175,8 +212,9 @@ def test_the_loss_covers_the_trigger_and_the_labels_unless_ablated(config):
     assert learnt(loss_mask=False)[0].endswith(f'"none"}}}}]</tool_call>{text}')
 
 
-def test_dense_labels_follow_each_value(config):
-    config = with_defaults(config)
+@pytest.mark.parametrize("variant", ["latent", "judge"])
+def test_dense_labels_follow_each_value(variant, config):
+    config = with_defaults(replace(config, variant=variant))
     [call] = [call for call in critic_examples(config.data, 3, 3, 0) if call.ungrounded == ["day"]]
     learner = open_critic(config)
     [row] = critic_rows(config, learner, [call])
@@ -300,11 +338,13 @@ def test_variants_share_a_batch_and_unclear_labels_are_counted(tmp_path):
     assert labels["wrong", 0] == ("wrong_tool", None)
 
 
-def test_the_default_data_is_the_train_split_with_its_variants_in_one_batch():
-    calls = critic_examples(["grounding"], 160, 16, 0)
+@pytest.mark.parametrize("hard", [False, True])
+def test_the_default_data_is_the_train_split_with_its_variants_in_one_batch(hard):
+    calls = critic_examples(["grounding"], 160, 16, 0, hard)
     assert {call.label for call in calls} == {"ok", "wrong_tool", "ungrounded"}
-    assert {call.run.id for call in calls} == {
-        run.id for run in constructed_calls(split="train", limit=160)
+    assert {(call.run.id, call.run.meta["design"]) for call in calls} == {
+        (run.id, run.meta["design"])
+        for run in constructed_calls(split="train", limit=160, hard=hard)
     }
     places = {(call.run.meta["request"], at // 16) for at, call in enumerate(calls)}
     assert len(places) - len({request for request, _ in places}) <= 2
@@ -326,9 +366,19 @@ def test_unusable_data_is_refused(runs, message, config, tmp_path):
     assert done.status == 2 and message in done.err
 
 
+def test_hard_needs_the_built_in_calls(config):
+    with pytest.raises(interp.InputError, match="add grounding to data"):
+        train(replace(config, hard=True))
+
+
 def test_a_large_model_gets_the_papers_settings(config, tmp_path):
     shape = {"model_type": "qwen3", "hidden_size": 2560, "num_hidden_layers": 36}
     (tmp_path / "config.json").write_text(json.dumps(shape))
     large = with_defaults(CriticConfig(model=str(tmp_path), out=tmp_path, steps=7))
     assert (large.rank, large.learning_rate, large.batch_size, large.steps) == (64, 2e-5, 32, 7)
-    assert not large.dense and with_defaults(config).rank == 16
+    assert not large.dense and large.optimizer == "adamw" and with_defaults(config).rank == 16
+    small = [
+        with_defaults(replace(config, learning_rate=None, optimizer=name))
+        for name in (None, "adamw")
+    ]
+    assert [(s.optimizer, s.learning_rate) for s in small] == [("muon", 2e-3), ("adamw", 5e-4)]

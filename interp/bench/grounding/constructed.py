@@ -66,28 +66,31 @@ def constructed_calls(
     limit: int = 1000,
     seed: int = 0,
     bfcl: PathLike | Iterable[PathLike] = (),
+    hard: bool = False,
 ) -> list[Trajectory]:
     """`limit` trajectories that end in a call, labelled as by `label_grounding`.
 
     They come from the catalogue and from any `bfcl` files, split by tool. The rows of one group
     are adjacent and share `meta["request"]`; `meta["design"]` says how they differ. A smaller
-    limit gives the start of a larger one.
+    limit gives the start of a larger one. With `hard`, more of the ungrounded values stand in
+    the dialogue, where they belong to something else.
     """
     check_split(split)
     check_count("limit", limit)
     files = [bfcl] if isinstance(bfcl, str | os.PathLike) else list(bfcl)
     specs = [spec for spec in catalogue() if split in (None, spec.split)]
     outside = {name: goals for name, goals in bfcl_goals(files).items() if split in (None, name)}
-    return list(islice(_stream(specs, outside, f"{split}-{seed}"), limit))
+    return list(islice(_stream(specs, outside, f"{split}-{seed}", hard), limit))
 
 
 def _stream(
-    specs: Sequence[ToolSpec], outside: Mapping[str, Sequence[Goal]], seed: str
+    specs: Sequence[ToolSpec], outside: Mapping[str, Sequence[Goal]], seed: str, hard: bool
 ) -> Iterator[Trajectory]:
     borrowed = [(split, goal) for split, goals in outside.items() for goal in goals]
+    weights = [usual * (_HARD.get(name, 1) if hard else 1) for name, (usual, _) in _DESIGNS.items()]
     for index in count():
         rng = Random(f"{seed}-{index}")
-        design = rng.choices(list(_DESIGNS), [weight for weight, _ in _DESIGNS.values()])[0]
+        design = rng.choices(list(_DESIGNS), weights)[0]
         if borrowed and rng.random() < _BFCL_SHARE:
             split, goal = rng.choice(borrowed)
         else:
@@ -286,3 +289,4 @@ _DESIGNS: dict[str, tuple[int, Callable[[_Draft], list[_Row]]]] = {
     "unsaid": (36, _unsaid),
     "wrong_tool": (19, _wrong_tool),
 }
+_HARD = {"swapped": 0.7, "elsewhere": 2, "exchanged": 2.5, "result": 1.2, "wrong_tool": 0.5}

@@ -7,6 +7,7 @@ No answer is fed back, so the whole verdict takes one pass, and only the call's 
 """
 
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ class Question(NamedTuple):
     slots: list[int]
     """The positions that predict the call's label, and then each key's."""
     value_ends: dict[str, int]
-    """By key, the token that closes its value in the call. A judge's prompt has none."""
+    """By key, the token that closes its value in the call."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,7 @@ class Format:
             for key in call.arguments:
                 ids += _encoded(model, f' "{key}":')
                 slots.append(len(ids) - 1)
-            values = shown.locate(Span("arg_value"))
-            ends = {str(span.parameter): min(span.end, len(shown.ids) - 1) for span in values}
+            ends = _quoted_ends(shown, call) if self.variant == "judge" else _value_ends(shown)
             found.append(Question(call, np.array(ids), len(shown.ids), slots, ends))
             model.check_tokens(found[-1].ids, run.id)
         return found
@@ -88,6 +88,29 @@ class Format:
 
 def _encoded(model: Model, text: str) -> list[int]:
     return continuation(model.chat, "\n", text)[0].tolist()
+
+
+def _value_ends(shown: Rendered) -> dict[str, int]:
+    values = shown.locate(Span("arg_value"))
+    return {str(span.parameter): min(span.end, len(shown.ids) - 1) for span in values}
+
+
+def _quoted_ends(shown: Rendered, call: Call) -> dict[str, int]:
+    """A judge's prompt quotes the call as plain text, which has no spans."""
+
+    def text(count: int) -> str:
+        arguments = dict(islice(call.arguments.items(), count))
+        return prompts.call_text(call_turn(call.name, arguments)["tool_calls"])
+
+    start = shown.text.rfind(text(len(call.arguments)))
+    if start < 0 or shown.ends is None:  # The chat template rewrote it.
+        return {}
+    closing = len(text(0)) - text(0).rindex("{") - 1
+    ends = {}
+    for count, (key, value) in enumerate(call.arguments.items(), 1):
+        after = start + len(text(count)) - closing - isinstance(value, str)
+        ends[key] = int(np.searchsorted(shown.ends, after)) + 1
+    return ends
 
 
 def _for_the_judge(run: Trajectory, turn: Message) -> Trajectory:
