@@ -1,7 +1,7 @@
 """What a conversation's calls were and what became of each, read from its messages alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from interp.chat.normalise import decoded
@@ -66,6 +66,20 @@ def status_of(message: Message) -> str | None:
 def without_feedback(messages: Sequence[Message]) -> list[Message]:
     """Without what guards and the broker said, which may quote a made-up value back."""
     return [message for message in messages if status_of(message) in (None, "ran")]
+
+
+def without_refused_turns(run: Trajectory) -> Trajectory:
+    """Without the turns of which no call reached its tool, and without the answers to those."""
+    statuses: dict[int, list[str | None]] = {}
+    for call in exchanges(run):
+        statuses.setdefault(call.turn, []).append(call.status)
+    dropped = {
+        turn + offset
+        for turn, own in statuses.items()
+        if not set(own) & {None, *EXECUTED}
+        for offset in range(len(own) + 1)
+    }
+    return replace(run, messages=[m for at, m in enumerate(run.messages) if at not in dropped])
 
 
 def _answers(calls: list[Proposal], later: Sequence[Message]) -> list[Message | None]:

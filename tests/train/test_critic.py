@@ -243,6 +243,16 @@ def test_it_learns_a_planted_rule(config, tmp_path):
     assert "day" not in critic.guard(named=False)(unseen[2])
 
 
+@pytest.mark.parametrize("status", ["sent_back", "invalid_arguments", "ran", "tool_error"])
+def test_the_guard_does_not_read_calls_that_were_refused(status, critics, monkeypatch):
+    request, call = case("twice", {"city": "none"}, {"day": "none"}).messages
+    answer = {"role": "tool", "content": "none", "status": status}
+    messages, read = [request, call, answer | {"status": "sent_back"}, answer, call], []
+    monkeypatch.setattr(Critic, "check_all", lambda _, runs: read.extend(runs) or [])
+    critics["latent"].guard().batch([replace(RUNS[0], messages=messages)])
+    assert read[0].messages == (messages if status in ("ran", "tool_error") else [request, call])
+
+
 def test_only_the_calls_own_keys_can_be_named(critics):
     logits = torch.tensor([[0.0, 1, 5], [3, 9, 0], [1, 9, 0]])
     assert call_verdict(interp.Call("f", {"a": 1, "b": 2}), logits).parameters == ["b"]

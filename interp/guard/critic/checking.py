@@ -18,6 +18,7 @@ from interp.guard.critic.folder import Manifest, attached
 from interp.guard.critic.questions import Format, Question
 from interp.guard.critic.reader import Reader
 from interp.guard.critic.verdicts import LABELS, Verdict, call_verdict, turn_verdict
+from interp.guard.history import without_refused_turns
 from interp.models import runner
 from interp.models.generation import sample_slots
 from interp.models.jobs import Job, Plan
@@ -188,4 +189,6 @@ class CriticCheck:
         return self.batch([run])[0]
 
     def batch(self, runs: Sequence[Trajectory]) -> list[str | None]:
-        return [verdict.feedback(named=self.named) for verdict in self.critic.check_all(runs)]
+        # A critic takes a value in an earlier call for a given one, and would let a repeat pass.
+        verdicts = self.critic.check_all([without_refused_turns(run) for run in runs])
+        return [verdict.feedback(named=self.named) for verdict in verdicts]
