@@ -50,14 +50,17 @@ def t_critical(groups: float) -> float:
     return float(special.stdtrit(groups - 1, 0.975))
 
 
-def mean_interval(values: Any, groups: Any = None) -> Estimate:
-    """The mean of the values that are not NaN, with a cluster-robust t interval."""
+def mean_interval(
+    values: Any, groups: Any = None, *, bounds: tuple[float, float] = (-np.inf, np.inf)
+) -> Estimate:
+    """The mean of the values that are not NaN, with a cluster-robust t interval cut to `bounds`."""
     numbers, codes = _present(values, groups)
     if not len(numbers):
         return UNDEFINED
     mean, count = float(numbers.mean()), codes.max() + 1
     half = t_critical(count) * _variance_of_mean(numbers, codes) ** 0.5 if count > 1 else np.nan
-    return Estimate(mean, mean - half, mean + half, len(numbers))
+    low, high = np.clip([mean - half, mean + half], *bounds).tolist()
+    return Estimate(mean, low, high, len(numbers))
 
 
 def rate(flags: Any, groups: Any = None) -> Estimate:

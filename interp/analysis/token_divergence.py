@@ -230,11 +230,10 @@ def _means(cells: pd.DataFrame, groups: np.ndarray) -> pd.DataFrame:
         found = cells["divergence"].notna().astype(int)
         return cells.drop(columns="pair").assign(low=np.nan, high=np.nan, n=found)
     rows = [
-        (*key, *mean_interval(part["divergence"], groups[part["pair"]]))
+        (*key, *mean_interval(part["divergence"], groups[part["pair"]], bounds=(0, 1)))
         for key, part in cells.groupby(["layer", "position"])
     ]
-    table = pd.DataFrame(rows, columns=["layer", "position", "divergence", "low", "high", "n"])
-    return table.assign(low=table["low"].clip(0, 1), high=table["high"].clip(0, 1))
+    return pd.DataFrame(rows, columns=["layer", "position", "divergence", "low", "high", "n"])
 
 
 def _mark(name: str, positions: list[int]) -> dict[str, Any]:

@@ -30,3 +30,11 @@ def test_formats_and_bad_input():
     assert str(rate([None])) == "undefined"
     with pytest.raises(InputError, match="true, false"):
         rate([0.5])
+
+
+def test_bounds_cut_only_the_end_that_passes_them():
+    chances = [1, 1, 1, 0.6]
+    low, high = stats.t.interval(0.95, 3, np.mean(chances), stats.sem(chances))
+    assert high > 1
+    assert tuple(mean_interval(chances, bounds=(0, 1))) == pytest.approx((0.9, low, 1, 4))
+    assert np.isnan(mean_interval([0.5], bounds=(0, 1)).high)

@@ -119,12 +119,6 @@ def _key(run: Trajectory) -> str:
     return run.labels["ungrounded_parameters"][0]
 
 
-def _mean_chance(chances: pd.Series, tools: pd.Series) -> Estimate:
-    mean = mean_interval(chances, tools)
-    low, high = np.clip([mean.low, mean.high], 0, 1).tolist()
-    return Estimate(mean.value, low, high, mean.n)
-
-
 def _cut_offs(
     bench: Bench, critic: SavedCritic, pairs: list[tuple[Trajectory, Trajectory]]
 ) -> Outcome:
@@ -140,7 +134,7 @@ def _cut_offs(
     about = {"id": [r.id for r in runs], "tool": [r.meta["tool"] for r in runs], "kind": kinds}
     rows = pd.DataFrame(about | dict(zip(_CUTS, scores.T, strict=True)))
     means = {
-        (cut, kind): _mean_chance(own[cut], own["tool"])
+        (cut, kind): mean_interval(own[cut], own["tool"], bounds=(0, 1))
         for kind in (_NEVER, _OTHER, _GROUNDED)
         if len(own := rows[rows["kind"] == kind])
         for cut in _CUTS
