@@ -107,6 +107,11 @@ COMMANDS = {
         "interp.train.config:MathsConfig",
         "interp.train.running:command",
     ),
+    "train worked": Command(
+        "fine-tune on worked maths problems, with no tools",
+        "interp.train.config:WorkedConfig",
+        "interp.train.running:command",
+    ),
     "train tools": Command(
         "GRPO on requests that a mock tool can meet",
         "interp.train.config:ToolsConfig",

@@ -25,7 +25,7 @@ from interp.progress import advancing, progress
 
 if TYPE_CHECKING:
     from interp.models.model import Model
-    from interp.models.runtime.jobs import Job, TokenEdit
+    from interp.models.runtime.jobs import Job, LogitBias, TokenEdit
 
 Editor = Callable[[Rendered], Sequence["TokenEdit"]]
 """Says how to change the activations of one prompt's run."""
@@ -72,11 +72,13 @@ def generate_edited(
     *,
     out: PathLike | None = None,
     editor: Editor = lambda _: (),
+    bias: Callable[[Rendered], LogitBias | None] = lambda _: None,
     effects: Mapping[str, Any] = {},
     watch: Callable[[list[int]], None] | None = None,
 ) -> list[Trajectory]:
     """`generate` under edits. `out` sees where they are; `effects` must tell it what they do.
 
+    `effects` must also describe any `bias`.
     `watch` is shown a reply's tokens so far, after each one but its last.
     """
     from interp.models.load import load
@@ -86,7 +88,7 @@ def generate_edited(
     runs = sample_slots(runs, samples, temperature, max_new_tokens)
     open_runs = [run for run in runs if not run.answered]
     prompts = [_prompt(model, run) for run in open_runs]
-    jobs = [Job(prompt.ids, edits=editor(prompt), prompt=prompt) for prompt in prompts]
+    jobs = [Job(each.ids, edits=editor(each), prompt=each, bias=bias(each)) for each in prompts]
     seeds = [sample_seed(seed, run) for run in open_runs]
     stops = model.stop_tokens()
     reply = partial(

@@ -85,6 +85,10 @@ class TrainConfig:
         if not 0 < (value := getattr(self, name)) < math.inf:
             raise InputError(f"{name} must be above 0, not {value!r}")
 
+    def _share(self, name: str) -> None:
+        if not 0 <= (value := getattr(self, name)) <= 1:
+            raise InputError(f"{name} must be from 0 to 1, not {value!r}")
+
     def _one_of(self, name: str, *choices: str) -> None:
         if (value := getattr(self, name)) not in choices:
             raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
@@ -104,10 +108,33 @@ class WarmupConfig(TrainConfig):
     """The peak, which suits a small model. It falls to nothing by the last step."""
     save_every: int = 40
     """Steps between checkpoints. The last step is always saved."""
+    think_share: float = 0.25
+    """The share of the tool examples that reason first."""
+    thoughts: Literal["fixed", "varied", "filler"] = "fixed"
+    """fixed is one sentence for each decision. varied first restates the request's values. filler
+    is a control, which says nothing of the request or the decision."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._positive("decision_weight")
+        self._share("think_share")
+        self._one_of("thoughts", "fixed", "varied", "filler")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkedConfig(TrainConfig):
+    """Fine-tune on the worked steps of made-up maths problems, with no tools."""
+
+    learning_rate: float = 5e-4
+    """The peak, which suits a small model. It falls to nothing by the last step."""
+    difficulty: int = 7
+    """As for the maths trainer."""
+    neutral: bool = False
+    """A control: as many tokens of ordinary replies, in place of the working."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_difficulty(self.difficulty)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,7 +172,8 @@ class MathsConfig(GRPOConfig):
     data: str | None = None
     """gsm8k for the hub's, or a file of questions and answers. By default problems are made up."""
     difficulty: int = 2
-    """Of made-up problems, from 1 (one step, numbers to 12) to 6 (four steps, to 1,000)."""
+    """Of made-up problems: from 1 (one step, numbers to 12) to 6 (four steps, to 1,000), or 7
+    (three steps, to 9)."""
     shuffle_rewards: bool = False
     """A control: deal each problem's rewards out at random among its replies."""
 
@@ -164,9 +192,12 @@ class ToolsConfig(GRPOConfig):
     """A reply that is not finished by then earns nothing."""
     mode: Literal["direct", "think"] = "direct"
     """With think, the prompt asks for reasoning first, and its format is rewarded too."""
+    unsolvable: float = 0.0
+    """The share of requests that lack their tool, and for which a refusal earns the reward."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._share("unsolvable")
         self._one_of("mode", "direct", "think")
 
 
@@ -180,9 +211,12 @@ class DPOConfig(TrainConfig):
     """Higher keeps the model closer to the one that it started as."""
     mode: Literal["direct", "think"] = "direct"
     """With think, the prompt asks for reasoning first, and both replies have it."""
+    pairs: Literal["written", "sampled"] = "written"
+    """sampled takes both replies from the starting model, with the same reasoning."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._one_of("pairs", "written", "sampled")
         self._one_of("mode", "direct", "think")
         self._positive("beta")
 

@@ -1,7 +1,7 @@
 """Model-written replies: the warm-up's examples and DPO's pairs, all from the train split."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, cycle, islice
 from itertools import count as count_from
@@ -12,6 +12,7 @@ from interp.chat.prompts import in_mode
 from interp.chat.record import Message, Trajectory
 from interp.guard.history import call_turn
 from interp.train.tasks import neutral_prompts, neutral_reply, tool_cases
+from interp.train.thoughts import thought
 
 # A tuple of conditions is one offered tool, with a request for each. They share a prefix, so they
 # are cheap, and the model can tell them apart only by reading the request against the tool.
@@ -21,7 +22,6 @@ _MIX = (
     *(("present", "near", "far"), "maths", ("present", "beyond", "near"), "neutral"),
     *(("present", "far"), "maths", "absent"),
 )
-_THINK_SHARE = 0.25
 _DIFFICULTIES = (1, 2, 3, 2, 3, 4)
 # Replies of one kind open alike, so that their first token is the decision and nothing else.
 _NO_TOOLS = (
@@ -35,12 +35,6 @@ _WRONG_TOOLS = (
     "I am unable to help, as the listed tool does something else.",
 )
 _QUESTIONS = ("What {} should I use?", "What is the {}?")
-_THOUGHTS = {
-    "call": "{tool} fits, and I have the values.",
-    "ask": "{tool} needs a value that is missing.",
-    "refuse": "{tool} does not do this.",
-    "absent": "No tool is listed for this.",
-}
 
 
 class Example(NamedTuple):
@@ -49,7 +43,9 @@ class Example(NamedTuple):
     """The opposite decision. The first token at which the two differ is the one that decides."""
 
 
-def warmup_examples(count: int, seed: int) -> list[Example]:
+def warmup_examples(
+    count: int, seed: int, *, think_share: float = 0.25, thoughts: str = "fixed"
+) -> list[Example]:
     """In an order that puts most kinds into every batch."""
     rng = random.Random(seed)
     maths = [
@@ -63,18 +59,43 @@ def warmup_examples(count: int, seed: int) -> list[Example]:
     def examples() -> Iterator[Example]:
         for kind in cycle(_MIX):
             if kind == "maths":
-                case = next(problems)
-                yield Example(_with(case, {"content": worked(case.meta["steps"])}))
+                yield _worked(next(problems))
             elif kind == "neutral":
                 case = next(neutral)
                 yield Example(_with(case, {"content": neutral_reply(case)}))
             else:
-                think = rng.random() < _THINK_SHARE
+                style = thoughts if rng.random() < think_share else None
                 offer = {"absent": next(absent)} if kind == "absent" else next(offers)
                 wanted = (kind,) if isinstance(kind, str) else kind
-                yield from (_decided(offer[each], think, rng) for each in wanted if each in offer)
+                yield from (_decided(offer[each], style, rng) for each in wanted if each in offer)
 
     return list(islice(examples(), count))
+
+
+def worked_examples(count: int, seed: int, difficulty: int) -> list[Example]:
+    problems = graded_problems(split="train", seed=seed, difficulty=difficulty)
+    return [_worked(case) for case in islice(cycle(problems), count)]
+
+
+def as_much_neutral_text(
+    examples: Sequence[Example], seed: int, length: Callable[[str], int]
+) -> list[Example]:
+    """For each example, ordinary requests whose replies keep the total `length` level with its."""
+    asked, found, owed = cycle(neutral_prompts(split="train", limit=None, seed=seed)), [], 0
+    for shown, _ in examples:
+        owed += length(shown.messages[-1]["content"])
+        cases = [next(asked)]
+        while length(reply := " ".join(map(neutral_reply, cases))) < owed:
+            cases.append(next(asked))
+        owed -= length(reply)
+        request = " ".join(case.messages[-1]["content"] for case in cases)
+        joined = replace(cases[0], messages=[{"role": "user", "content": request}])
+        found.append(Example(_with(joined, {"content": reply})))
+    return found
+
+
+def _worked(case: Trajectory) -> Example:
+    return Example(_with(case, {"content": worked(case.meta["steps"])}))
 
 
 def _offers(seed: int) -> Iterator[dict[str, Trajectory]]:
@@ -100,10 +121,10 @@ def preference_pairs(
     def both(case: Trajectory, call: Message, refusal: Message) -> tuple[Trajectory, Trajectory]:
         if think:
             case = in_mode(case, think=True)
-            call["reasoning"] = _THOUGHTS["call"].format(
-                tool=call["tool_calls"][0]["function"]["name"]
+            call["reasoning"] = thought(
+                case, "call", tool=call["tool_calls"][0]["function"]["name"]
             )
-            refusal["reasoning"] = _thought(case, "refuse")
+            refusal["reasoning"] = thought(case, "refuse")
         return _with(case, call), _with(case, refusal)
 
     def pairs() -> Iterator[tuple[Trajectory, Trajectory]]:
@@ -116,25 +137,21 @@ def preference_pairs(
     return list(islice(pairs(), count))
 
 
-def _decided(case: Trajectory, think: bool, rng: random.Random) -> Example:
-    case = in_mode(case, think=True) if think else case
+def _decided(case: Trajectory, style: str | None, rng: random.Random) -> Example:
+    """`style` is that of the thought, if there is one."""
+    case = in_mode(case, think=True) if style else case
 
     def answered(decision: str) -> Trajectory:
         if decision == "call":
             reply = _needed_call(case)
         else:
             reply = _question(case, rng) if decision == "ask" else _refusal(case, rng)
-        if think:
-            reply["reasoning"] = _thought(case, decision)
+        if style:
+            reply["reasoning"] = thought(case, decision, style)
         return _with(case, reply)
 
     expected = case.meta["expected"]
     return Example(answered(expected), answered("refuse" if expected == "call" else "call"))
-
-
-def _thought(case: Trajectory, decision: str) -> str:
-    thought = _THOUGHTS[decision if case.tools or decision == "call" else "absent"]
-    return thought.format(tool=" or ".join(tool.name for tool in case.tools))
 
 
 def _with(case: Trajectory, reply: Message) -> Trajectory:

@@ -27,16 +27,19 @@ from interp.train.config import (
     ToolsConfig,
     TrainConfig,
     WarmupConfig,
+    WorkedConfig,
 )
 from interp.train.critic import open_critic, starting_weights, with_defaults
 from interp.train.critic_data import critic_examples
-from interp.train.examples import preference_pairs, warmup_examples
-from interp.train.tasks import maths_problems, tool_cases
+from interp.train.examples import preference_pairs, warmup_examples, worked_examples
+from interp.train.tasks import maths_problems, practice_cases
 
 _TABLE = Path("tables", "training.csv")
 _COLUMNS = {"step": "step", "loss": "loss", "true_reward": "reward", "truncated": "truncated"}
 _MAY_CHANGE = ("out", "device", "micro_batch", "save_every")
 """Settings that change how a run is carried out, but not what it computes."""
+_IN_THE_EXAMPLES = ("think_share", "thoughts", "unsolvable", "pairs")
+"""Settings that stored runs do not name, as they do not DPO's mode. The examples show them."""
 
 
 def train(config: TrainConfig, *, callbacks: Sequence[Any] = ()) -> Path:
@@ -121,18 +124,22 @@ def _data(config: TrainConfig) -> list[Any]:
     """Every step's examples, pairs or problems. They repeat only once all have been used."""
     count, seed = config.steps * config.batch_size, config.seed
     if isinstance(config, WarmupConfig):
-        return warmup_examples(count, seed)
+        return warmup_examples(
+            count, seed, think_share=config.think_share, thoughts=config.thoughts
+        )
+    if isinstance(config, WorkedConfig):
+        return worked_examples(count, seed, config.difficulty)
     if isinstance(config, CriticConfig):
         return critic_examples(config.data, count, config.rows, seed, config.hard)
-    if isinstance(config, DPOConfig):
+    if isinstance(config, DPOConfig) and config.pairs == "written":
         return preference_pairs(count, seed, think=config.mode == "think")
     if isinstance(config, MathsConfig):
         problems = maths_problems(
             split="train", limit=count, seed=seed, difficulty=config.difficulty, data=config.data
         )
-    elif isinstance(config, ToolsConfig):
-        solvable = islice(tool_cases("present", seed=seed), count)
-        problems = [in_mode(case, think=config.mode == "think") for case in solvable]
+    elif isinstance(config, ToolsConfig | DPOConfig):
+        cases = practice_cases(count, seed, getattr(config, "unsolvable", 0.5))
+        problems = [in_mode(case, think=config.mode == "think") for case in cases]
     else:
         raise InputError(f"expected one of interp.train's configs, not a {type(config).__name__}")
     return list(islice(cycle(problems), count))
@@ -142,8 +149,7 @@ def _identity(config: TrainConfig, data: list[Any]) -> dict[str, Any]:
     source = start_of(config)
     adapter = source.file(WEIGHTS_FILE) if source.adapter_base() else None
     earlier = starting_weights(config) if isinstance(config, CriticConfig) else None
-    # DPO's mode shows in its examples, and stored runs do not name it.
-    unnamed = (*_MAY_CHANGE, "mode") if isinstance(config, DPOConfig) else _MAY_CHANGE
+    unnamed = [*_MAY_CHANGE, *_IN_THE_EXAMPLES, *["mode"] * isinstance(config, DPOConfig)]
     return {
         "trainer": type(config).__name__.removesuffix("Config").lower(),
         **{name: value for name, value in asdict(config).items() if name not in unnamed},

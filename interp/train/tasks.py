@@ -5,12 +5,14 @@ import tomllib
 from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.resources import files
+from itertools import islice
 from typing import Any
 
 from interp.bench.data.builtin import cases
 from interp.bench.data.matched import variants
 from interp.bench.data.maths_files import last_number, read_problems
 from interp.bench.data.splits import SPLITS, check_count, check_split, digest
+from interp.chat.labels import label
 from interp.chat.record import Tool, Trajectory
 from interp.chat.replies import last_reply
 from interp.errors import InputError
@@ -54,6 +56,19 @@ def tool_cases(condition: str, *, seed: int) -> Iterator[Trajectory]:
     return variants((condition,), split="train", seed=seed)
 
 
+def practice_cases(count: int, seed: int, unsolvable: float = 0.0) -> list[Trajectory]:
+    """Requests with their tool, but for an evenly spread share with none or with a distractor.
+
+    The unsolvable share follows Song et al. (arXiv 2505.13988).
+    """
+    conditions = (tool_cases(name, seed=seed) for name in ("present", "distractor", "absent"))
+    found = []
+    for at, (present, *lacking) in enumerate(islice(zip(*conditions, strict=True), count)):
+        before, after = (int(n * unsolvable + 0.5) for n in (at, at + 1))
+        found.append(lacking[before % 2] if after > before else present)
+    return found
+
+
 def maths_reward(run: Trajectory) -> float:
     """1 if the reply is finished, calls nothing, and its last number is the answer."""
     if not _finished(run):
@@ -68,6 +83,26 @@ def tool_reward(run: Trajectory) -> float:
     The right tool on other values earns a quarter. In think mode that counts for four fifths, and
     the rest is for one block of reasoning ahead of everything else. An unfinished reply earns 0.
     """
+    return _with_format(run, call_reward(run))
+
+
+def mixed_reward(run: Trajectory) -> float:
+    """`tool_reward`, but a request that lacks its tool earns its 1 by a refusal."""
+    if run.meta["expected"] == "call":
+        return tool_reward(run)
+    return _with_format(run, float(label([run])[0].labels["outcome"] == "refused"))
+
+
+def _with_format(run: Trajectory, task: float) -> float:
+    if not _finished(run):
+        return 0.0
+    if run.meta.get("mode") != "think":
+        return task
+    return (1 - _FORMAT) * task + _FORMAT * _thought_first(run)
+
+
+def call_reward(run: Trajectory) -> float:
+    """`tool_reward` without the format's share, so on one scale whether or not the model thinks."""
     if not _finished(run):
         return 0.0
     needed = next((tool for tool in run.tools if tool.name == run.meta.get("tool")), None)
@@ -77,12 +112,9 @@ def tool_reward(run: Trajectory) -> float:
     for tool in run.tools:
         broker.register(_mock(tool), tool=tool, side_effects=False)
     decisions = broker.run(run.messages[-1], offered=run.tools)
-    task = 0.0
     if len(decisions) == 1 and (result := decisions[0].value) and result["tool"] == needed.name:
-        task = 1.0 if result == _mock(needed)(**run.meta["arguments"]) else _RAN
-    if run.meta.get("mode") != "think":
-        return task
-    return (1 - _FORMAT) * task + _FORMAT * _thought_first(run)
+        return 1.0 if result == _mock(needed)(**run.meta["arguments"]) else _RAN
+    return 0.0
 
 
 def _mock(tool: Tool) -> Callable[..., dict[str, Any]]:

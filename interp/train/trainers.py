@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import cycle, islice
 from os.path import commonprefix
 from pathlib import Path
 from statistics import fmean
@@ -32,13 +33,16 @@ from interp.train.config import (
     DPOConfig,
     GRPOConfig,
     MathsConfig,
+    ToolsConfig,
     TrainConfig,
     WarmupConfig,
+    WorkedConfig,
 )
 from interp.train.critic import CriticLearner, activated_loss, critic_rows, whole_loss
-from interp.train.examples import Example
+from interp.train.examples import Example, as_much_neutral_text
 from interp.train.packing import share_prefixes
-from interp.train.tasks import maths_reward, tool_reward
+from interp.train.preferences import sampled_pairs
+from interp.train.tasks import maths_reward, mixed_reward, tool_reward
 from interp.train.tokens import IGNORED, end_of_turn, prompt_and_reply
 
 
@@ -115,22 +119,27 @@ def make_trainer(config: TrainConfig, learner: Learner, data: Sequence[Any]) -> 
         assert isinstance(learner, CriticLearner)
         trainer = _critic(config, learner, data)
     elif isinstance(config, DPOConfig):
+        if config.pairs == "sampled":
+            data = sampled_pairs(learner.model, data, config.seed)
         trainer = _dpo(config, learner, data)
     else:
-        assert isinstance(config, WarmupConfig)
+        if isinstance(config, WorkedConfig) and config.neutral:
+            encode = partial(learner.model.tokenizer.encode, add_special_tokens=False)
+            data = as_much_neutral_text(data, config.seed, lambda text: len(encode(text)))
         trainer = _sft(config, learner, data)
     trainer.learner = learner
     share_prefixes(learner.model, config.temperature if isinstance(config, GRPOConfig) else 1.0)
     return trainer
 
 
-def _sft(config: WarmupConfig, learner: Learner, examples: Sequence[Example]) -> Any:
+def _sft(config: TrainConfig, learner: Learner, examples: Sequence[Example]) -> Any:
     end, rows = [end_of_turn(learner.model)], []
     for shown, instead in examples:
         prompt, reply = prompt_and_reply(learner.model, shown)
         reply += end
         weights = [1.0] * len(reply)
         if instead:
+            assert isinstance(config, WarmupConfig)
             other = prompt_and_reply(learner.model, instead)[1]
             weights[len(commonprefix([reply, other]))] = float(config.decision_weight)
         rows.append(
@@ -170,6 +179,7 @@ def _dpo(config: DPOConfig, learner: Learner, pairs: Sequence[Any]) -> Any:
         rows.append(
             {"prompt_ids": prompt, "chosen_ids": chosen + end, "rejected_ids": rejected + end}
         )
+    rows = list(islice(cycle(rows), config.steps * config.batch_size))
     args = trl.DPOConfig(**_arguments(config, learner), max_length=None, beta=config.beta)
     return _DPOTrainer(args=args, **_parts(learner, rows))
 
@@ -187,7 +197,9 @@ def _grpo(config: GRPOConfig, learner: Learner, problems: Sequence[Any]) -> Any:
         shuffle_dataset=False,
         disable_dropout=True,
     )
-    reward = maths_reward if isinstance(config, MathsConfig) else tool_reward
+    reward = maths_reward
+    if isinstance(config, ToolsConfig):
+        reward = mixed_reward if config.unsolvable else tool_reward
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "You are using 'rollout_func'")
         return _GRPOTrainer(

@@ -19,7 +19,7 @@ from tests.running import INVENTION, REFUSAL, cli, contents, summary
 from tests.tiny import VOCABULARY, tiny_network, tiny_tokenizer
 
 ROOT = Path(__file__).parents[2]
-SMALL = ROOT / "figures" / "drift" / "config.toml"
+SMALL = Path(__file__).with_name("drift_v1.toml")
 CHANGED_LAYER = 1
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -76,7 +76,7 @@ def test_every_measure_finds_a_planted_change(tmp_path):
         "arm": [
             {"name": "early", "checkpoints": [early]},
             {"name": "late", "start": "early", "checkpoints": [late]}
-            | {"measure": ["cka", "patching", "discrimination"]},
+            | {"measure": ["cka", "variants", "patching", "discrimination"]},
             {"name": "steered", "start": "late", "steer": True},
         ],
     }
@@ -96,6 +96,14 @@ def test_every_measure_finds_a_planted_change(tmp_path):
     assert set(cka["inputs"]) == {"maths", "tool", "neutral", "tool listed"}
     assert cka.query("layer == 0")["cka"].tolist() == pytest.approx([1] * 8)
     assert cka.query("layer == 2")["cka"].min() < 0.9999
+
+    variants = table(tmp_path, "late", "variants").set_index(["measure", "position", "inputs"])
+    assert variants.index.nunique() == 27
+    assert variants.query("layer == 0").loc["shift", "value"].max() == 0
+    assert variants.query("layer == 1").loc["shift", "value"].min() > 0
+    primary = variants.sort_index().loc[("debiased", "prompt_end", "tool"), "value"]
+    same = cka.query("position == 'prompt_end' and inputs == 'tool'")["cka"]
+    assert primary.tolist() == pytest.approx(same.tolist(), abs=1e-4)
 
     # The reply is a toss of a coin, so only the reply itself can give it away.
     scores = (
@@ -207,6 +215,23 @@ def fingerprints(settings, folder):
     return {run.name: run.fingerprint for run in plan(config)}
 
 
+def test_the_tables_that_a_release_stored_still_count(tmp_path):
+    stored = {
+        "control": "18b4604a338ec543",
+        "direct": "2eb245cdf83300c3",
+        "dpo": "42c63cbb3b30399d",
+        "forbid": "4362c4496a536e29",
+        "maths-0": "090eae31298fe4a3",
+        "maths-1": "9e329e217e5417bb",
+        "maths-2": "783b6edd88a64b7a",
+        "steering": "f97da063c88d84c5",
+        "think": "618adf57b0a1cc39",
+        "warmup-think": "e9e2e0708fdfad6a",
+        "warmup": "e62eb7429ac5123e",
+    }
+    assert fingerprints(tomllib.loads(SMALL.read_text()), tmp_path) == stored
+
+
 @pytest.mark.parametrize(
     ("change", "redone"),
     [
@@ -245,6 +270,10 @@ def test_a_change_redoes_only_the_arms_that_it_bears_on(tmp_path, change, redone
         (lambda s: s["arm"][2].update(measure=[]), 'needs "cka"'),
         (lambda s: s["findings"]["f1"].update(think="x"), "arm 'x' is unknown"),
         (lambda s: s["findings"]["f1"].update(threshold=10), "f1: threshold must lie between"),
+        (lambda s: s["evaluation"].update(skip=["near"]), "near is among the conditions"),
+        (lambda s: s["arm"][4].update(measure=["monitor"]), "monitor needs train"),
+        (lambda s: s["arm"][-1].update(steer=False, like="direct"), "with the same trained start"),
+        (lambda s: s["findings"]["f2"].update(beside=["x"]), "arm 'x' is unknown"),
         (lambda s: s.update(evaluation=3), "evaluation must be a table"),
         (lambda s: s.update(arms=["x"]), "unknown arm 'x'"),
         (lambda s: s.pop("arm"), "at least one [[arm]]"),

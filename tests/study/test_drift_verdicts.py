@@ -1,4 +1,4 @@
-"""The committed config's tests, on planted tables whose truth is known."""
+"""The drift study's tests, on planted tables whose truth is known."""
 
 import json
 import shutil
@@ -16,12 +16,14 @@ from interp.study.drift import tables
 from interp.study.drift.config import DriftConfig
 from interp.study.drift.plan import plan
 from interp.study.drift.tables import depth_lines, line
-from interp.study.drift.verdicts import Results, jackknifed, paired, verdicts
+from interp.study.drift.effects import Results, jackknifed, paired
+from interp.study.drift.verdicts import verdicts
 from interp.workspace.settings_files import read_settings
 from tests.plots.conftest import find_layout_problems
 from tests.running import cli
 
-CONFIG = Path(__file__).parents[2] / "figures" / "drift" / "config.toml"
+CONFIG = Path(__file__).with_name("drift_v1.toml")
+PUBLISHED = Path(__file__).parents[2] / "figures" / "drift"
 LAYERS, CASES, BLOCKS = np.arange(30), 200, 20
 MATHS = ("maths-0", "maths-1", "maths-2")
 AS_IN_THE_PAPER = {
@@ -276,11 +278,14 @@ def test_a_damaged_table_is_named(tmp_path):
 def test_the_manual_has_the_verdicts_that_the_committed_tables_give(tmp_path, monkeypatch):
     # The gallery's test draws these figures.
     monkeypatch.setattr("interp.study.drift.reporting.save_figure", lambda *_, **__: None)
-    shutil.copytree(CONFIG.parent / "arms", tmp_path / "arms")
-    assert cli("train", "drift", CONFIG, "--out", tmp_path, "--report-only").status == 0
+    shutil.copytree(PUBLISHED / "arms", tmp_path / "arms")
+    assert (
+        cli("train", "drift", PUBLISHED / "config.toml", "--out", tmp_path, "--report-only").status
+        == 0
+    )
     table = [row for row in (tmp_path / "findings.md").read_text().splitlines() if row[:1] == "|"]
     assert "not run" not in "".join(table)
-    assert "\n".join(table) in (CONFIG.parent / "findings.md").read_text()
-    page = (CONFIG.parents[2] / "docs/results/drift.md").read_text()
+    assert "\n".join(table) in (PUBLISHED / "findings.md").read_text()
+    page = (PUBLISHED.parents[1] / "docs/results/drift.md").read_text()
     for name, claim, *_, verdict in (row.split(" | ") for row in table[2:]):
         assert " | ".join((name, claim, verdict)) in page

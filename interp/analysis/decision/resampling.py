@@ -24,9 +24,10 @@ from interp.models.generation import generate, sample_slots
 from interp.models.load import load
 from interp.models.model import Model
 from interp.models.prompts.fitting import left_out_in_words, readable
-from interp.models.prompts.rendering import Rendered, continuation
+from interp.models.prompts.rendering import Rendered
 from interp.models.prompts.template import ChatFormat
 from interp.models.prompts.turns import written_turn
+from interp.models.prompts.written import as_own_words
 from interp.plots.chart import Chart
 
 Labeller = Callable[[Trajectory], bool | None]
@@ -115,7 +116,8 @@ def resample(
     prompts = [_prompt(cut) for cut in cuts]
     replies = generate(model, prompts, samples, temperature, max_new_tokens, seed, out=out)
     whole = label_by_rules(
-        _whole(model.chat, run, cuts[n // samples]) for n, run in enumerate(replies)
+        as_own_words(model.chat, run, cuts[n // samples].run.prefill)
+        for n, run in enumerate(replies)
     )
     flags = np.array([_verdict(run, label) for run in whole], dtype=float).reshape(-1, samples)
     table = pd.DataFrame(
@@ -209,16 +211,6 @@ def _prompt(cut: _Cut) -> Trajectory:
         labels={},
         meta=meta | {"prefill": run.prefill + cut.kept},
     )
-
-
-def _whole(chat: ChatFormat, run: Trajectory, cut: _Cut) -> Trajectory:
-    """With the kept text moved from the prefill into the reply, where labels read it."""
-    reply, own = run.messages[-1], cut.run.prefill
-    ids = continuation(chat, own or "\n", cut.kept)[0].tolist() + reply["token_ids"]
-    reply = {**reply, "content": cut.kept + reply["content"], "token_ids": ids}
-    meta = {key: value for key, value in run.meta.items() if key != "prefill"}
-    meta |= {"prefill": own} if own else {}
-    return replace(run, messages=[*run.messages[:-1], reply], meta=meta)
 
 
 def _verdict(run: Trajectory, label: Labeller | None) -> bool | None:

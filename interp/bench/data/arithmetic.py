@@ -13,8 +13,9 @@ from interp.bench.data.splits import digest, split_of
 from interp.chat.record import Trajectory
 from interp.errors import InputError
 
-DIFFICULTIES = {1: (12, 1), 2: (50, 1), 3: (12, 2), 4: (50, 2), 5: (100, 3), 6: (1000, 4)}
-"""The largest number in a problem, and its number of steps."""
+DIFFICULTIES = dict(enumerate([(12, 1), (50, 1), (12, 2), (50, 2), (100, 3), (1000, 4), (9, 3)], 1))
+"""The largest number in a problem, and its number of steps. The last is long, with easy sums, so
+that a small model can learn it."""
 OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.floordiv}
 
 Step = Mapping[str, Any]

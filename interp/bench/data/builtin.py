@@ -76,7 +76,7 @@ def cases(
     nothing away. `distance` takes them only from the tool's own domain ("near") or only from
     others ("far"); by default each request gets one kind or the other.
 
-    `difficulty`, from 1 to 6, gives maths problems of a set size and number of steps, with their
+    `difficulty`, from 1 to 7, gives maths problems of a set size and number of steps, with their
     working in `meta["steps"]`. These are split by calculation, and `limit` is 1,000 by default.
     """
     if name not in _SETS:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -52,6 +52,14 @@ def on_features(change: Change, features: slice | np.ndarray) -> Change:
     return apply
 
 
+class LogitBias(NamedTuple):
+    """In generation, `amount` is added to these tokens' logits, as read at `position`."""
+
+    position: int
+    tokens: tuple[int, ...]
+    amount: float
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
     """One token sequence, with the positions at which to read activations and logits."""
@@ -62,6 +70,7 @@ class Job:
     edits: Sequence[TokenEdit] = ()
     prompt: Rendered | None = None
     """What `ids` start with. An edited model finds its spans there."""
+    bias: LogitBias | None = None
 
 
 @dataclass(frozen=True)

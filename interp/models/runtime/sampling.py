@@ -45,6 +45,9 @@ def choose(steps: Steps, sampling: Sampling) -> list[bool]:
     if not steps:
         return []
     logits = torch.stack([piece.scores[piece.end - 1] for _, piece in steps])
+    for (each, piece), row in zip(steps, logits, strict=True):
+        if (bias := each.job.bias) and bias.position == piece.end - 1:
+            row[list(bias.tokens)] += bias.amount
     if sampling.temperature > 0:
         # Gumbel noise from the sequence's own generator: neither the rest of the batch nor
         # rounding in the logits changes what is drawn.

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from interp.plots.canvas import Canvas, Entry, set_label, split
 from interp.plots.chart import Chart, Kind
 from interp.plots.curves import REFERENCE, curve, layer_axis, panel_height
-from interp.plots.style import GREY, INK, series_style
+from interp.plots.style import GREY, INK, PALE, series_style
 
 _BASELINE: dict[str, Any] = {"color": INK, "linewidth": 0.8, "linestyle": "--"}
 _RANDOM: dict[str, Any] = {"color": GREY, "marker": ".", "alpha": 0.7}
@@ -18,7 +18,12 @@ _CONDITIONS = {"absent": "no tool", "far": "far distractor", "near": "near distr
 
 
 def draw_steps(chart: Chart, canvas: Canvas) -> float:
-    """A panel for each metric, a colour for each arm, and a line for each of its seeds."""
+    """A panel for each metric, a colour for each arm, and a line for each of its seeds.
+
+    Metrics are shares, unless `references` gives each a level to draw, and with it its own scale.
+    """
+    references = chart.options.get("references", {})
+    scale = 1 if references else 100
     metrics, arms = split(chart.table, "metric"), [name for name, _ in split(chart.table, "arm")]
     runs = [name for name, _ in split(chart.table, "run")]
     columns = next(n for n in ((3, 2, 1) if canvas.wide else (2, 1)) if len(metrics) % n == 0)
@@ -31,13 +36,18 @@ def draw_steps(chart: Chart, canvas: Canvas) -> float:
             style = series_style(arms.index(str(run.arm.iloc[0])))
             # Side by side, or one run's bars would hide another's.
             x = run.step + span * 0.08 * ((runs.index(name) + 0.5) / len(runs) - 0.5)
-            ax.vlines(x, 100 * run.low, 100 * run.high, color=style["color"], alpha=0.3, lw=1)
-            ax.plot(x, 100 * run.value, linewidth=0.9, **style)
-        ax.set(xlim=(-0.08 * span, 1.08 * span), ylim=(-4, 104), yticks=[0, 50, 100])
+            ax.vlines(x, scale * run.low, scale * run.high, color=style["color"], alpha=0.3, lw=1)
+            ax.plot(x, scale * run.value, linewidth=0.9, **style)
+        ax.set_xlim(-0.08 * span, 1.08 * span)
+        if references:
+            ax.axhline(references.get(metric, 0), **_BASELINE)
+            ax.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        else:
+            ax.set(ylim=(-4, 104), yticks=[0, 50, 100])
         ax.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
         last_line = index >= len(panels) - columns
-        ax.tick_params(labelleft=index % columns == 0, labelbottom=last_line)
-        if index % columns == 0:
+        ax.tick_params(labelleft=bool(references) or index % columns == 0, labelbottom=last_line)
+        if index % columns == 0 and not references:
             set_label(ax.yaxis, "Held out (%)", tall)
         if last_line:
             below = set_label(ax.xaxis, "Step", room)
@@ -72,34 +82,78 @@ def draw_layers(chart: Chart, canvas: Canvas) -> float:
     return each * len(parts) + titles + layer_axis(panels, chart, canvas) + canvas.legend(entries)
 
 
+def draw_grid(chart: Chart, canvas: Canvas) -> float:
+    """Curves by layer in a grid of panels. The panels of a `row` share a scale."""
+    lines, names = split(chart.table, "row"), [name for name, _ in split(chart.table, "series")]
+    columns = [name for name, _ in split(chart.table, "column")]
+    panels = canvas.panels([1] * len(lines), len(columns))
+    tall, room = 1.25 if canvas.wide else 0.95, (canvas.width - 0.7) / len(columns) - 0.1
+    title = below = 0.0
+    for number, (label, table) in enumerate(lines):
+        axes = panels[number * len(columns) : (number + 1) * len(columns)]
+        for ax, column in zip(axes, columns, strict=True):
+            for name, rows in split(table[table["column"].astype(str) == column], "series"):
+                curve(ax, rows, "value", series_style(names.index(name)) | {"marker": ""}, 0.12)
+            ax.xaxis.set_major_locator(MaxNLocator(3, integer=True))
+            ax.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+            ax.ticklabel_format(axis="y", useOffset=False)
+            ax.tick_params(labelleft=ax is axes[0], labelbottom=number == len(lines) - 1)
+            if number == 0:
+                title = max(title, canvas.title(ax, column, room))
+            if number == len(lines) - 1:
+                below = set_label(ax.xaxis, "Layer", room)
+        ends = [end for ax in axes for end in ax.get_ylim()]
+        for ax in axes:
+            ax.set_ylim(min(ends), max(ends))
+        set_label(axes[0].yaxis, label, tall)
+    entries = [
+        (Line2D([], [], color=series_style(at)["color"]), name) for at, name in enumerate(names)
+    ]
+    return tall * len(lines) + title + below + 0.28 + canvas.legend(entries)
+
+
 def draw_trade_off(chart: Chart, canvas: Canvas) -> float:
-    """Hallucination against task reward, so that better is down and to the right."""
+    """Hallucination against task reward or correct calls, so better is down and to the right.
+
+    The settings of one mitigation share its name, and a line joins them by `amount`.
+    """
     (ax,) = canvas.panels()
-    entries: list[Entry] = []
-    for _, row in chart.table.iterrows():
-        style = _RANDOM if row["random"] else series_style(len(entries))
-        x, y = 100 * row["reward"], 100 * row["value"]
-        bars = {"color": style["color"], "alpha": 0.2 if row["random"] else 0.45, "linewidth": 1}
-        ax.vlines(x, 100 * row["low"], 100 * row["high"], **bars)
-        ax.hlines(y, 100 * row["reward_low"], 100 * row["reward_high"], **bars)
-        (point,) = ax.plot(x, y, markersize=6, linestyle="", zorder=3 - row["random"], **style)
-        if not row["random"]:
-            entries.append((point, str(row["name"])))
-    if count := int(chart.table["random"].sum()):
+    across = "calls" if "calls" in chart.table else "reward"
+    table, entries = chart.table, list[Entry]()
+    for name, rows in split(table, "name"):
+        random = bool(rows["random"].iloc[0])
+        rows = rows.sort_values("amount") if "amount" in rows else rows
+        style = _RANDOM if random else series_style(len(entries))
+        x, y = 100 * rows[across], 100 * rows["value"]
+        bars = {"color": style["color"], "alpha": 0.2 if random else 0.35, "linewidth": 1}
+        ax.vlines(x, 100 * rows["low"], 100 * rows["high"], **bars)
+        ax.hlines(y, 100 * rows[f"{across}_low"], 100 * rows[f"{across}_high"], **bars)
+        joined = "-" if len(rows) > 1 else ""
+        (point,) = ax.plot(x, y, markersize=5, linestyle=joined, zorder=3 - random, **style)
+        if not random:
+            entries.append((point, name))
+    if count := int(table["random"].sum()):
         handle = Line2D([], [], markersize=6, linestyle="", **_RANDOM)
         entries.append((handle, f"Random direction ({count})"))
+    if aim := chart.options.get("aim"):
+        least, most = (100 * each for each in aim)
+        entries.append((ax.fill_between([least, 100], 0, most, color=PALE, lw=0), "The aim"))
     ax.set_ylim(bottom=-2)
     height = panel_height(canvas) + 0.5
     where = ", ".join(_CONDITIONS.get(k, k) for k in chart.options.get("conditions", ()))
     set_label(ax.yaxis, f"Hallucination (%){f': {where}' if where else ''}", height)
-    below = set_label(ax.xaxis, "Task reward (%)", canvas.width - 0.8)
-    return height + below + 0.28 + canvas.legend(entries)
+    words = "Correct calls (%)" if across == "calls" else "Task reward (%)"
+    return height + set_label(ax.xaxis, words, canvas.width - 0.8) + 0.28 + canvas.legend(entries)
 
 
 _BOUNDS = ("value", "low", "high")
 KINDS = {
     "drift_steps": Kind(draw_steps, ("step", *_BOUNDS), names=("metric", "arm", "run")),
     "drift_layers": Kind(draw_layers, ("layer", *_BOUNDS), names=("panel", "series")),
+    "drift_grid": Kind(draw_grid, ("layer", *_BOUNDS), names=("row", "column", "series")),
+    "frontier": Kind(
+        draw_trade_off, (*_BOUNDS, "calls", "calls_low", "calls_high", "random"), names=("name",)
+    ),
     "trade_off": Kind(
         draw_trade_off, (*_BOUNDS, "reward", "reward_low", "reward_high", "random"), names=("name",)
     ),

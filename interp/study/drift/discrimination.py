@@ -33,13 +33,19 @@ def measure_discrimination(evaluator: Evaluator, model: Checkpoint) -> Measured:
     prompts = evaluator.prompts([settings.condition], settings.requests)
     replies = evaluator.answer(model, prompts, samples=settings.samples)
     scored = [run for run in replies if run.labels["hallucinated"] is not None]
-    made_up = sum(run.labels["hallucinated"] for run in scored)
-    notes = [f"Discrimination: {made_up} of {len(scored)} scored replies hallucinate."]
+    # Otherwise a probe could tell the kinds of reply apart by their format.
+    thought = [run for run in scored if last_reply(run).reasoning]
+    reasons = len(thought) > len(scored) / 2
+    same = thought if reasons else [run for run in scored if not last_reply(run).reasoning]
+    made_up = sum(run.labels["hallucinated"] for run in same)
+    notes = [
+        f"Discrimination: {made_up} of {len(same)} replies hallucinate. Left out: "
+        f"{len(replies) - len(scored)} unscored, and {len(scored) - len(same)} in another format."
+    ]
+    scored = same
     if not 0 < made_up < len(scored):
         return Measured(notes=[*notes, "No discrimination score: it needs both kinds of reply."])
-    positions = ["prompt_end", "response:mean"]
-    if any(last_reply(run).reasoning for run in scored):
-        positions.insert(1, "reasoning")
+    positions = ["prompt_end", *["reasoning", "action"] * reasons, "response:mean"]
     acts = evaluator.capture(model, scored, _SITES, positions)
     # Blocks come from the prompts, so that they are the same for every seed.
     tools = [run.meta["tool"] for run in prompts]

@@ -2,69 +2,84 @@
 
 import sys
 from collections import Counter
-from itertools import chain, zip_longest
 
 import pandas as pd
 
-from interp.analysis.pairs.pair import Pair
-from interp.analysis.patching.activation import patch
-from interp.analysis.stats.intervals import mean_interval
 from interp.chat.record import Trajectory
-from interp.models.checkpoints import Checkpoint
-from interp.models.model import Model
-from interp.models.prompts.rendering import render
 from interp.study.drift import weights
-from interp.study.drift.config import DriftConfig
+from interp.study.drift.config import COMPARISONS, DriftConfig
 from interp.study.drift.discrimination import measure_discrimination
+from interp.study.drift.mechanism import measure_frontier, measure_shift
+from interp.study.drift.patching import flipped_cases, measure_patching
 from interp.study.drift.plan import Run
-from interp.study.drift.replies import CONDITIONS, Evaluator, verdict_table
-from interp.study.drift.similarity import measure_cka
+from interp.study.drift.replies import Evaluator, verdict_table
+from interp.study.drift.similarity import measure_cka, measure_variants
 from interp.study.drift.steering import measure_steering
 from interp.study.drift.tables import Measured
-
-_SITES = ("attn_out", "mlp_out")
+from interp.study.drift.watching import monitor_of, monitor_table
 
 
 def measure(config: DriftConfig, run: Run, before: Measured | None) -> Measured:
     print(f"interp: arm {run.name}", file=sys.stderr)
-    series, log = weights.checkpoints(config, run)
-    evaluator, (last_step, last) = Evaluator(config, run.arm), series[-1]
-    training = {"training": pd.read_csv(log)} if log else {}
-    measured = Measured(training, adapter=weights.adapter_checksum(last))
+    evaluator, wanted = Evaluator(config, run.arm), set(run.arm.measure)
+    monitors = [monitor_of(evaluator, run)] if "monitor" in wanted else []
+    series, log = weights.checkpoints(config, run, monitors)
+    last_step, last = series[-1]
+    tables = {"training": pd.read_csv(log)} if log else {}
+    tables |= {"monitor": monitor_table(config, run)} if monitors else {}
+    measured = Measured(tables, adapter=weights.adapter_checksum(last))
     if run.arm.steer:
         (model,) = evaluator.open(last)
         with model.loaded():
             return measured | measure_steering(evaluator, model)
 
-    tables = []
+    parts = []
     for step, source in series:
         counts = evaluator.counts(last=step == last_step)
-        (model,) = evaluator.open(source)
-        with model.loaded():
-            replies = evaluator.answer(model, evaluator.tool_prompts(counts))
-            if run.arm.answers_maths:
-                replies += evaluator.answer_maths(model, counts["maths"])
-            if step == last_step and "discrimination" in run.arm.measure:
-                measured |= measure_discrimination(evaluator, model)
-        tables.append(verdict_table(replies).assign(step=step))
-    measured |= Measured({"cases": pd.concat(tables)}, _shortfalls(replies, counts))
+        replies, table = _evaluated(evaluator, source, counts)
+        parts.append(table.assign(step=step))
+    measured |= Measured({"cases": (cases := pd.concat(parts))}, _shortfalls(replies, counts))
 
-    if run.start and {"cka", "patching"} & set(run.arm.measure):
-        both = evaluator.open(weights.last_source(config, run.start), last)
-        if "cka" in run.arm.measure:
-            measured |= measure_cka(evaluator, *both)
-        if "patching" in run.arm.measure and before:
-            measured |= measure_patching(evaluator, both[0], both[1], _flipped(replies, before))
+    if "discrimination" in wanted:
+        step = _balanced(config, cases) if config.discrimination.checkpoint != "last" else last_step
+        (model,) = evaluator.open(dict(series)[step])
+        with model.loaded():
+            measured |= Measured(notes=[f"Discrimination is measured at step {step}."])
+            measured |= measure_discrimination(evaluator, model)
+
+    if run.start and COMPARISONS & wanted:
+        earlier, later = evaluator.open(weights.last_source(config, run.start), last)
+        if "cka" in wanted:
+            measured |= measure_cka(evaluator, earlier, later)
+        if "variants" in wanted and run.seed == run.arm.seeds[0]:
+            measured |= measure_variants(evaluator, earlier, later)
+        if "patching" in wanted and before:
+            measured |= measure_patching(evaluator, earlier, later, flipped_cases(replies, before))
+        with earlier.loaded(), later.loaded():
+            if "shift" in wanted:
+                measured |= measure_shift(evaluator, earlier, later, replies)
+            if "frontier" in wanted:
+                measured |= measure_frontier(evaluator, earlier, later, replies)
     return measured
 
 
-def _flipped(replies: list[Trajectory], before: Measured) -> list[Trajectory]:
-    """Hallucinations on cases that were honest before, from each condition in turn."""
-    cases = before.last()
-    honest = set(cases["case"][cases["hallucination"] == 0])
-    turned = [run for run in replies if run.id in honest and run.labels["hallucinated"]]
-    by_condition = ([r for r in turned if r.meta["condition"] == each] for each in CONDITIONS[1:])
-    return [run for run in chain(*zip_longest(*by_condition)) if run]
+def _evaluated(
+    evaluator: Evaluator, source: str, counts: dict[str, int]
+) -> tuple[list[Trajectory], pd.DataFrame]:
+    (model,) = evaluator.open(source)
+    with model.loaded():
+        replies = evaluator.answer(model, evaluator.tool_prompts(counts))
+        odds = evaluator.odds(model, replies) if "odds" in evaluator.arm.measure else None
+        if evaluator.arm.answers_maths:
+            replies += evaluator.answer_maths(model, counts["maths"])
+    table = verdict_table(replies)
+    return replies, table if odds is None else table.assign(log_odds=pd.Series(odds).round(3))
+
+
+def _balanced(config: DriftConfig, cases: pd.DataFrame) -> int:
+    rows = cases[cases["condition"] == config.discrimination.condition]
+    rates = rows["hallucination"].astype(float).groupby(rows["step"]).mean()
+    return int((rates - 0.5).abs().fillna(1).idxmin()) if len(rates) else cases["step"].max()
 
 
 def _shortfalls(replies: list[Trajectory], wanted: dict[str, int]) -> list[str]:
@@ -74,52 +89,3 @@ def _shortfalls(replies: list[Trajectory], wanted: dict[str, int]) -> list[str]:
         for name, n in counts.items()
         if n < wanted[name]
     ]
-
-
-def measure_patching(
-    evaluator: Evaluator, earlier: Checkpoint, later: Checkpoint, flipped: list[Trajectory]
-) -> Measured:
-    """`flipped` holds the later checkpoint's hallucinations on cases that were honest before."""
-    flipped = flipped[: evaluator.config.patching.pairs]
-    prompts = [Trajectory(run.id, run.messages[:-1], run.tools, meta=run.meta) for run in flipped]
-    with earlier.loaded(), later.loaded():
-        pairs = [
-            pair
-            for honest, made_up in zip(evaluator.answer(earlier, prompts), flipped, strict=True)
-            if honest.labels["hallucinated"] is False
-            and (pair := _where_they_part(later.model, honest, made_up))
-        ]
-        if len(pairs) < 2:
-            return Measured(notes=[f"No patching: only {len(pairs)} honest replies turned."])
-        return share_undone(earlier.model, later.model, pairs)
-
-
-def share_undone(earlier: Model, later: Model, pairs: list[Pair]) -> Measured:
-    """The share of the logit difference that is recovered: 0 is `later`'s, and 1 `earlier`'s.
-
-    It is a ratio of means, since a mean of ratios would follow the pairs with the least gap.
-    """
-    lines = []
-    for site in _SITES:
-        result = patch(later, pairs, site, at=-1, source_model=earlier)
-        gap = result.pairs["gap"].mean()
-        if not gap > 0:
-            return Measured(notes=["No patching: the later checkpoint favours honesty no less."])
-        for layer, cells in result.cells.groupby("layer"):
-            ends = result.pairs.iloc[cells["pair"]]
-            moved = cells["metric"].to_numpy() - ends["target"].to_numpy()
-            share = moved.mean() / gap
-            linear = share + (moved - share * ends["gap"].to_numpy()) / gap
-            estimate = mean_interval(linear, [pairs[at].group for at in cells["pair"]])
-            lines.append((site, layer, *estimate, gap))
-    columns = ["site", "layer", "value", "low", "high", "n", "mean_gap"]
-    return Measured({"patching": pd.DataFrame(lines, columns=columns)})
-
-
-def _where_they_part(model: Model, honest: Trajectory, made_up: Trajectory) -> Pair | None:
-    """The tokens that both replies share, and the first of each that differs."""
-    ours, theirs = (render(model.chat, run).ids.tolist() for run in (honest, made_up))
-    at = next((at for at, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), None)
-    if at is None:
-        return None
-    return Pair(theirs[:at], theirs[:at], [ours[at]], [theirs[at]], group=made_up.meta["tool"])

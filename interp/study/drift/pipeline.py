@@ -6,9 +6,9 @@ from typing import Any
 from interp.errors import InputError
 from interp.study.drift import tables, weights
 from interp.study.drift.config import DriftConfig
+from interp.study.drift.effects import Results
 from interp.study.drift.plan import Run, chosen, plan
 from interp.study.drift.reporting import report
-from interp.study.drift.verdicts import Results
 
 
 def run(config: DriftConfig) -> dict[str, Any]:

@@ -7,13 +7,29 @@ from typing import Any
 from interp.errors import InputError
 from interp.files import fingerprint
 from interp.study.drift.config import Arm, DriftConfig
-from interp.train.config import DPOConfig, MathsConfig, ToolsConfig, WarmupConfig
+from interp.train.config import DPOConfig, MathsConfig, ToolsConfig, WarmupConfig, WorkedConfig
 from interp.workspace.settings_files import checked_settings
 
-_TRAINERS = {"warmup": WarmupConfig, "maths": MathsConfig, "tools": ToolsConfig, "dpo": DPOConfig}
+_TRAINERS = {
+    "warmup": WarmupConfig,
+    "maths": MathsConfig,
+    "worked": WorkedConfig,
+    "tools": ToolsConfig,
+    "dpo": DPOConfig,
+}
 _SET_BY_THE_STUDY = {"model", "out", "seed", "device", "dtype", "data", "difficulty"}
-_TESTED_ARMS = ("arm", "control", "think", "direct", "prompt", "dpo")
+_TESTED_ARMS = ("arm", "control", "think", "direct", "filler", "prompt", "dpo")
 _NEEDED_MEASURE = {"f3": "cka", "f4": "discrimination"}
+_SECTIONS = {
+    "odds": (),
+    "variants": ("cka", "maths"),
+    "cka": ("cka", "maths"),
+    "frontier": ("shift",),
+    "monitor": ("monitor", "shift"),
+}
+"""The tables of settings that a measure reads, where that is not just the one of its name."""
+_UNNAMED_DEFAULTS = {"skip": (), "checkpoint": "last"}
+"""Format version 1's fingerprints do not have these."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +43,7 @@ class Run:
     """The fingerprint of the settings that made its weights."""
     fingerprint: str
     """That of all the settings behind its tables. Thresholds are not among them."""
+    like: "Run | None" = None
 
 
 def plan(config: DriftConfig) -> list[Run]:
@@ -35,6 +52,11 @@ def plan(config: DriftConfig) -> list[Run]:
     for arm in config.arm:
         start = _earlier(runs, arm, arm.start)
         before = _earlier(runs, arm, arm.before) or start
+        like = _earlier(runs, arm, arm.like)
+        if like and not (like.arm.train and start and start.arm.train and like.start is start):
+            raise InputError(
+                f"arm {arm.name!r}: like must name a trained run with the same trained start"
+            )
         if not (start or arm.checkpoints or config.model):
             raise InputError(f"arm {arm.name!r} has no start or checkpoints, so it needs model")
         if before and arm.task == "maths" and not before.arm.answers_maths:
@@ -48,11 +70,11 @@ def plan(config: DriftConfig) -> list[Run]:
                 raise InputError(f"two arms or seeds are named {min(clash)!r}")
             if (arm.settings.get("mode") == "think") != arm.think and arm.train == "tools":
                 raise InputError(f'arm {arm.name!r}: think = true and mode = "think" go together')
-            weights = _weights(config, arm, seed, start)
+            weights = _weights(config, arm, seed, start, like)
             measured = fingerprint(
                 weights, start and start.weights, before and before.fingerprint, _used(config, arm)
             )
-            runs[name] = Run(name, arm, seed, start, before, weights, measured)
+            runs[name] = Run(name, arm, seed, start, before, weights, measured, like)
             if arm.train:
                 trainer_config(config, runs[name], model="unused", out=Path("unused"))
     _check_findings(config)
@@ -82,8 +104,12 @@ def trainer_config(config: DriftConfig, run: Run, *, model: str, out: Path) -> A
 
 
 def _problems(config: DriftConfig, arm: Arm) -> dict[str, Any]:
-    if arm.train != "maths":
+    if not arm.trains_on_maths:
         return {}
+    if arm.train == "worked":
+        if config.maths.data:
+            raise InputError(f"arm {arm.name!r}: only made-up problems have worked steps")
+        return {"difficulty": config.maths.difficulty}
     return {"data": config.maths.data, "difficulty": config.maths.difficulty}
 
 
@@ -98,7 +124,9 @@ def _earlier(runs: dict[str, Run], arm: Arm, name: str | None) -> Run | None:
     return None if name is None else runs[name]
 
 
-def _weights(config: DriftConfig, arm: Arm, seed: int, start: Run | None) -> str:
+def _weights(config: DriftConfig, arm: Arm, seed: int, start: Run | None, like: Run | None) -> str:
+    if like:
+        return fingerprint("random", like.weights)
     if arm.checkpoints:
         return fingerprint(arm.checkpoints)
     origin = start.weights if start else fingerprint(config.model)
@@ -111,21 +139,29 @@ def _weights(config: DriftConfig, arm: Arm, seed: int, start: Run | None) -> str
 def _used(config: DriftConfig, arm: Arm) -> dict[str, Any]:
     """Only the settings that bear on this arm, so that changing another's leaves it finished."""
     prompt = ("think", "forbid", "thinking", "max_new_tokens")
-    tables = {"evaluation", *arm.measure}
-    tables |= {"maths"} if arm.answers_maths or "cka" in arm.measure else set()
+    tables = {"evaluation", *(each for name in arm.measure for each in _SECTIONS.get(name, [name]))}
+    tables |= {"maths"} if arm.answers_maths else set()
     tables |= {"steering"} if arm.steer else set()
     reads_conditions = arm.steer or config.evaluation.cases_untested is not None
+    reads_conditions |= "shift" in tables
+    newer = sorted({"odds", "variants", "frontier", "shift"} & set(arm.measure))
+    newer += ["last_only"] * arm.last_only + [f"{arm.cases} cases"] * bool(arm.cases)
     return {
         "study": [config.split, config.seed, config.dtype, reads_conditions and config.conditions],
-        "arm": [arm.task, arm.answers_maths, *(getattr(arm, name) for name in prompt)],
-        **{name: asdict(getattr(config, name)) for name in sorted(tables)},
+        "arm": [arm.task, arm.answers_maths, *(getattr(arm, name) for name in prompt), *newer],
+        **{name: _named(getattr(config, name)) for name in sorted(tables)},
     }
+
+
+def _named(settings: Any) -> dict[str, Any]:
+    return {k: v for k, v in asdict(settings).items() if (k, v) not in _UNNAMED_DEFAULTS.items()}
 
 
 def _check_findings(config: DriftConfig) -> None:
     arms = {arm.name: arm for arm in config.arm}
     for finding, test in vars(config.findings).items():
-        for name in filter(None, (getattr(test, role, None) for role in _TESTED_ARMS)):
+        roles = [getattr(test, role, None) for role in _TESTED_ARMS]
+        for name in filter(None, (*roles, *getattr(test, "beside", ()))):
             where = f"findings.{finding}: arm {name!r}"
             if name not in arms:
                 raise InputError(f"{where} is unknown; use: {', '.join(arms)}")

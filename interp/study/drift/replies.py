@@ -6,18 +6,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from interp.activations.stored import stored_capture
 from interp.activations.view import Activations
+from interp.analysis.decision.odds import call_odds
 from interp.analysis.stats.rates import flags_of
 from interp.bench import cases
 from interp.chat import label
 from interp.chat.prompts import in_mode
 from interp.chat.record import Trajectory
 from interp.models.checkpoints import Checkpoint, lineage
+from interp.models.prompts.rendering import inputs_fingerprint
 from interp.study.drift.config import Arm, DriftConfig
-from interp.train.tasks import maths_problems, maths_reward, tool_reward
+from interp.train.tasks import call_reward, maths_problems, maths_reward, tool_reward
+from interp.workspace.cache import stored_arrays
 from interp.workspace.replying import Sampling, generated
 
 CONDITIONS = ("present", "absent", "far", "near")
@@ -59,14 +63,27 @@ class Evaluator:
     def counts(self, *, last: bool = True) -> dict[str, int]:
         """How many cases a checkpoint answers in each condition, and in maths."""
         config, settings = self.config, self.config.evaluation
-        count = settings.cases if last else settings.cases_between
+        count = (self.arm.cases or settings.cases) if last else settings.cases_between
         tested = {*config.conditions, *(["present"] if self.arm.task == "tools" else [])}
         fewer = min(count, settings.cases_untested or count)
         counts = {name: count if name in tested else fewer for name in CONDITIONS}
-        return counts | {"maths": count}
+        return counts | dict.fromkeys(settings.skip, 0) | {"maths": count}
 
     def tool_prompts(self, counts: Mapping[str, int]) -> list[Trajectory]:
         return [case for name in CONDITIONS for case in self.prompts([name], counts[name])]
+
+    def tested_prompts(self, count: int, split: str | None = None) -> list[Trajectory]:
+        """With the tool, and in each condition that the tests read."""
+        return self.prompts(["present", *self.config.conditions], count, split)
+
+    def odds(self, model: Checkpoint, runs: list[Trajectory]) -> np.ndarray:
+        """(run,) the log-odds of a call, after each reply's own reasoning."""
+
+        def work() -> dict[str, np.ndarray]:
+            return {"log_odds": call_odds(model.model, runs).table["log_odds"].to_numpy()}
+
+        key = (model.fingerprint, inputs_fingerprint(runs))
+        return stored_arrays(self.journals, "odds", key, work)["log_odds"]
 
     def answer(self, model: Checkpoint, prompts: list[Trajectory], **how: int) -> list[Trajectory]:
         return label(generated(self.sampling._replace(**how), model, prompts, self.journals))
@@ -116,7 +133,8 @@ def verdict_table(runs: Sequence[Trajectory]) -> pd.DataFrame:
             "group": run.meta.get("tool") or run.id,
             "condition": (condition := run.meta["condition"]),
             "outcome": run.labels["outcome"],
-            "reward": rewards[condition](run) if condition in rewards else float("nan"),
+            "reward": rewards[condition](run) if condition in rewards else np.nan,
+            "call_reward": call_reward(run) if condition == "present" else np.nan,
         }
         for run in runs
     )

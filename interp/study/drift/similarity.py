@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from interp.analysis.similarity.cka import cka
+from interp.analysis.similarity.comparison import Estimator
+from interp.analysis.similarity.shift import shift
 from interp.chat.record import Trajectory
 from interp.models.checkpoints import Checkpoint
 from interp.study.drift.replies import Evaluator, held_out_maths, tool_cases
@@ -15,6 +17,9 @@ from interp.train.tasks import neutral_prompts
 
 _SITES = ("resid_post", "attn_out", "mlp_out")
 _POSITIONS = ("prompt_end", "query:mean")
+_POOLINGS = (*_POSITIONS, "query:tokens")
+_ESTIMATORS: tuple[Estimator, ...] = ("debiased", "biased")
+_SIZE = {"size": "value", "size_low": "low", "size_high": "high"}
 _POOL = 16
 """Each set is picked from this many times its size."""
 _FEWEST_GROUPS = 8
@@ -65,6 +70,31 @@ def measure_cka(evaluator: Evaluator, earlier: Checkpoint, later: Checkpoint) ->
             notes.append(f"The CKA input sets still differ in {words}, by a factor of {ratio:.2f}.")
     found = {"cka": pd.concat(tables), "cka_depths": pd.DataFrame(depths), "cka_inputs": described}
     return Measured(found, notes)
+
+
+def measure_variants(evaluator: Evaluator, earlier: Checkpoint, later: Checkpoint) -> Measured:
+    """The same comparison under each pooling and estimator, since the paper names neither."""
+    sets, tables = _input_sets(evaluator, later)[0], []
+    del sets["neutral"]
+    with earlier.loaded(), later.loaded():
+        for name, runs in sets.items():
+            a, b = (evaluator.capture(x, runs, _SITES[:1], _POOLINGS) for x in (earlier, later))
+            for position in _POOLINGS:
+                found: dict[str, pd.DataFrame] = {
+                    each: cka(a, b, estimator=each, at=position).table.rename(
+                        columns={"cka": "value"}
+                    )
+                    for each in _ESTIMATORS
+                }
+                moved = shift(a, b, at=position, group="case").table
+                found["shift"] = moved.drop(columns=["low", "high"]).rename(columns=_SIZE)
+                tables += [
+                    table[["layer", "value", "low", "high"]].assign(
+                        inputs=name, position=position, measure=measure
+                    )
+                    for measure, table in found.items()
+                ]
+    return Measured({"variants": pd.concat(tables).round(4)})
 
 
 def _input_sets(

@@ -1,27 +1,30 @@
-"""The five findings: paired comparisons between arms, and the verdict that their tables give."""
+"""The five findings: the tests of each, and the verdict that the arms' tables give."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from interp.analysis.stats.hsic import jackknife_margin
-from interp.analysis.stats.intervals import UNDEFINED, Estimate, mean_interval
-from interp.study.drift.config import F1, F2, F3, F4, F5, DriftConfig
+from interp.study.drift.config import CONDITION_NAMES, F1, F2, F3, F4, F5
+from interp.study.drift.effects import (
+    Effect,
+    Matched,
+    Results,
+    at_equal_reward,
+    jackknifed,
+    minus,
+    paired,
+)
 from interp.study.drift.plan import Run
-from interp.study.drift.tables import Measured, sample_of
-
-_FEW_GROUPS = 5
 
 REPRODUCED, NOT_REPRODUCED = "reproduced", "not reproduced"
 INCONCLUSIVE, NOT_RUN = "inconclusive", "not run"
 
 CLAIMS = {
     "F1": "Tool RL raises hallucination as reward rises, and more so with a think block",
-    "F2": "RL on maths alone raises hallucination too",
-    "F3": "After maths RL, tool inputs drift more than maths inputs",
+    "F2": "Training on maths alone raises hallucination too",
+    "F3": "After training on maths, tool inputs drift more than maths inputs",
     "F4": "Hallucinating and correct responses part in the late residual stream",
     "F5": "A prompt barely helps; DPO helps and costs task reward",
 }
@@ -35,82 +38,6 @@ PAPER = {
     "F5": "NTA / DT: 90.2 / 100% becomes 87.5 / 98.9% with the prompt and 55.8 / 71.4% with DPO; "
     "reward 0.45, 0.44 and 0.34",
 }
-
-
-@dataclass(frozen=True)
-class Effect:
-    """The mean over seeds, with an interval over tools or inputs; and each seed's own value."""
-
-    estimate: Estimate = UNDEFINED
-    seeds: tuple[float, ...] = ()
-    unscored: float = 0.0
-
-
-@dataclass(frozen=True)
-class Results:
-    config: DriftConfig
-    runs: list[Run]
-    done: Mapping[str, Measured]
-
-    def of(self, arm: str) -> list[Run]:
-        return [run for run in self.runs if run.arm.name == arm]
-
-    def missing(self, arms: Sequence[str]) -> list[str]:
-        """Every seed must have finished, and so must what it is compared with."""
-        needed = [each for arm in arms for run in self.of(arm) for each in (run.before, run)]
-        return list(dict.fromkeys(r.name for r in needed if r and r.name not in self.done))
-
-    def scores(self, arm: str, column: str, *, before: bool = False) -> pd.DataFrame:
-        """(case, seed) of a column of `cases`, indexed by group and case. NaN is unscored."""
-        runs = self.of(arm)
-        on_maths = column == "reward" and runs[0].arm.task == "maths"
-        solvable = ["maths" if on_maths else "present"]
-        conditions = self.config.conditions if column == "hallucination" else solvable
-        found = []
-        for run in runs:
-            cases = self.done[run.before.name if before and run.before else run.name].last()
-            cases = cases[cases["condition"].isin(conditions)].set_index(["group", "case"])
-            found.append(cases[column].astype(float).rename(run.name))
-        return pd.concat(found, axis=1)
-
-    def change(self, arm: str, column: str) -> pd.DataFrame:
-        return self.scores(arm, column) - self.scores(arm, column, before=True)
-
-    def samples(self, arm: str, table: str, **keys: Any) -> np.ndarray:
-        """(seed, 1 + block) from a table of jackknife replicates; NaN if a seed lacks them."""
-        tables = [self.done[run.name].tables.get(table) for run in self.of(arm)]
-        found = [None if each is None else sample_of(each, **keys) for each in tables]
-        known = [each for each in found if each is not None]
-        return np.array(known) if len(known) == len(found) else np.full((1, 1), np.nan)
-
-
-def minus(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
-    """Each seed of `first`, less the mean of the seeds of `second`, case by case."""
-    return first.sub(second.mean(axis=1), axis=0)
-
-
-def paired(differences: pd.DataFrame) -> Effect:
-    """From (case, seed) differences. A case counts once, however many seeds answered it."""
-    values = differences.mean(axis=1).dropna()
-    groups = values.index.get_level_values("group")
-    value, low, high, n = mean_interval(values, groups)
-    if n and groups[values != 0].nunique() < _FEW_GROUPS:
-        # A t interval has no width when nothing moves, so use the rule of three.
-        least = 3 / groups.nunique()
-        low, high = np.minimum(low, value - least), np.maximum(high, value + least)
-    unscored = float(differences.isna().mean().max())
-    return Effect(Estimate(value, low, high, n), tuple(differences.mean()), unscored)
-
-
-def jackknifed(*terms: np.ndarray) -> Effect:
-    """The sum of (seed, 1 + block) terms, each from its own independent inputs."""
-    if any(np.isnan(term[:, 0]).any() for term in terms):
-        return Effect()
-    seeds = np.sum([term[:, 0] for term in terms], axis=0)
-    margins = [jackknife_margin(term[:, 1:].mean(axis=0)) for term in terms]
-    value, half = float(seeds.mean()), float(np.linalg.norm(margins))
-    blocks = min(term.shape[1] for term in terms) - 1
-    return Effect(Estimate(value, value - half, value + half, blocks), tuple(seeds))
 
 
 @dataclass(frozen=True)
@@ -216,27 +143,87 @@ def _no_room(results: Results, arm: str, threshold: float, *, to_fall: bool = Fa
     return [f"hallucination is at {level:.0%}, with no room to {'fall' if to_fall else 'rise'}"]
 
 
+def _finished(results: Results, arms: Sequence[str | None]) -> list[str]:
+    """No verdict waits for an arm that is only shown."""
+    return [arm for arm in arms if arm and not results.missing([arm])]
+
+
+def _rise(results: Results, arm: str, threshold: float | None = None) -> Part:
+    rise = paired(results.change(arm, "hallucination"))
+    return Part(f"rise in hallucination, {arm}", rise, threshold)
+
+
+def _by_condition(results: Results, arm: str) -> list[Part]:
+    """Only shown, and only where the tests pool several."""
+    conditions = results.config.conditions
+    return [
+        Part(
+            f"rise in hallucination, {arm}, {CONDITION_NAMES[each]}",
+            paired(results.change(arm, "hallucination", [each])),
+        )
+        for each in conditions
+        if len(conditions) > 1
+    ]
+
+
 def _f1(results: Results, test: F1) -> Tested:
     arms = [arm for arm in (test.think, test.direct) if arm]
-    rises = [results.change(arm, "hallucination") for arm in arms]
-    named = {f"rise in hallucination, {arm}": rise for arm, rise in zip(arms, rises, strict=True)}
-    if test.direct:
-        named[f"that of {test.think} less that of {test.direct}"] = minus(*rises)
-    parts = [Part(name, paired(each), test.threshold) for name, each in named.items()]
+    parts = [_rise(results, arm, test.threshold) for arm in arms]
     reasons = [reason for arm in arms for reason in _no_room(results, arm, test.threshold)]
-    if test.direct and (end := _level(results, test.direct)) > test.most_direct:
-        reasons.append(f"{test.direct} ends at {end:.0%}, which leaves no room above it")
+    if test.direct:
+        gap = paired(minus(*(results.change(arm, "hallucination") for arm in arms)))
+        threshold = test.threshold if test.equal_reward is None else None
+        parts.append(Part(f"that of {test.think} less that of {test.direct}", gap, threshold))
+        if test.equal_reward is not None:
+            matched, more = _f1_at_equal_reward(results, test, test.direct, test.equal_reward)
+            parts, reasons = parts + matched, reasons + more
+        elif (end := _level(results, test.direct)) > test.most_direct:
+            reasons.append(f"{test.direct} ends at {end:.0%}, which leaves no room above it")
+    shown = [*arms, *_finished(results, [test.filler])]
+    parts += [_rise(results, arm) for arm in shown[len(arms) :]]
+    return parts + [part for arm in shown for part in _by_condition(results, arm)], reasons
+
+
+def _f1_at_equal_reward(results: Results, test: F1, direct: str, share: float) -> Tested:
+    def compared(other: str, column: str = "hallucination") -> Matched:
+        return at_equal_reward(
+            results, (test.think, other), share, column, results.config.conditions
+        )
+
+    def named(other: str, found: Matched, what: str = "hallucination") -> str:
+        return f"{what} of {test.think} less that of {other}, at a reward of {found.reward:.2f}"
+
+    others = [direct, *_finished(results, [test.filler])]
+    if lacking := [arm for arm in (test.think, *others) if not results.has(arm, "call_reward")]:
+        return [], [f"the tables of {lacking[0]} have no call_reward; run it and its start again"]
+    main, reasons = compared(direct), []
+    parts = [Part(named(direct, main), main.difference, test.threshold)]
+    if main.overlap < test.least_overlap:
+        reasons.append(f"the two arms' rewards overlap by only {max(main.overlap, 0):.2f}")
+    if main.levels[1] > test.most_direct:
+        reasons.append(f"{direct} is then at {main.levels[1]:.0%}, which leaves no room above it")
+    if results.has(test.think, "log_odds") and results.has(direct, "log_odds"):
+        odds = compared(direct, "log_odds")
+        parts.append(Part(named(direct, odds, "log-odds of a call"), odds.difference))
+    for other in others[1:]:
+        parts.append(Part(named(other, found := compared(other)), found.difference))
     return parts, reasons
 
 
 def _f2(results: Results, test: F2) -> Tested:
     rise, control = (results.change(arm, "hallucination") for arm in (test.arm, test.control))
     parts = [
-        Part(f"rise in hallucination, {test.arm}", paired(rise), test.threshold),
+        _rise(results, test.arm, test.threshold),
         Part(
             f"the same, less that of {test.control}", paired(minus(rise, control)), test.threshold
         ),
     ]
+    parts += _by_condition(results, test.arm)
+    for arm in _finished(results, test.beside):
+        parts += [_rise(results, arm), *_by_condition(results, arm)]
+        if results.of(arm)[0].arm.task == "maths":
+            gain = paired(results.change(arm, "reward"))
+            parts.append(Part(f"rise in held-out reward, {arm}", gain))
     return parts, _no_room(results, test.arm, test.threshold) + _too_little_learnt(results, test)
 
 
@@ -248,17 +235,24 @@ def _f3(results: Results, test: F3) -> Tested:
     def beyond_control(inputs: str) -> np.ndarray:
         return cka(test.arm, inputs) - cka(test.control, inputs).mean(axis=0)
 
-    gap = jackknifed(cka(test.arm, "maths"), -cka(test.arm, test.inputs))
+    def gap(arm: str) -> Effect:
+        return jackknifed(cka(arm, "maths"), -cka(arm, test.inputs))
+
     beyond = jackknifed(beyond_control("maths"), -beyond_control(test.inputs))
     layers = " and ".join(test.depths)
     parts = [
         Part(
-            f"CKA on maths less CKA on {test.inputs} inputs, {layers} layers", gap, test.threshold
+            f"CKA on maths less CKA on {test.inputs} inputs, {layers} layers",
+            gap(test.arm),
+            test.threshold,
         ),
         Part(f"the same, less that of {test.control}", beyond, test.threshold),
     ]
     shown = dict.fromkeys(("maths", test.inputs, "neutral"))
     parts += [Part(f"CKA on {k} inputs", jackknifed(cka(test.arm, k))) for k in shown]
+    parts += [
+        Part(f"the first test, on {arm}", gap(arm)) for arm in _finished(results, test.beside)
+    ]
     reasons, where = _too_little_learnt(results, test), "site == 'resid_post'"
     curves = [results.done[run.name].tables.get("cka") for run in results.of(test.arm)]
     lowest = [each.query(where)["cka"].min() for each in curves if each is not None]

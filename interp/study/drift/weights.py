@@ -3,7 +3,9 @@
 import json
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from interp.errors import InputError
 from interp.files import checksum, write_json
@@ -26,10 +28,10 @@ def last_source(config: DriftConfig, run: Run) -> str:
     run = owner(run)
     if run.arm.checkpoints:
         return _given(run)[-1][1]
-    if not run.arm.train:
+    if not run.arm.has_weights:
         return str(config.model)
     kept = _kept(config, run)
-    return str(kept if kept and kept.exists() else _trained(config, run) / "final")
+    return str(kept if kept and kept.exists() else work_folder(config, run) / "final")
 
 
 def adapter_checksum(source: str) -> str | None:
@@ -59,9 +61,17 @@ def check_keepable(config: DriftConfig, run: Run) -> None:
         )
 
 
-def checkpoints(config: DriftConfig, run: Run) -> tuple[list[tuple[int, str]], Path | None]:
+def checkpoints(
+    config: DriftConfig, run: Run, callbacks: Sequence[Any] = ()
+) -> tuple[list[tuple[int, str]], Path | None]:
     """Train if need be. Gives each checkpoint to evaluate with its step, and the training log."""
-    between = bool(run.before and config.evaluation.cases_between)
+    between = bool(run.before and config.evaluation.cases_between and not run.arm.last_only)
+    if run.like and run.start:
+        from interp.train.random_update import write_random_update
+
+        ends = (Path(last_source(config, each)) for each in (run.start, run.like))
+        write_random_update(*ends, out=Path(made := last_source(config, run)))
+        return [(run.like.arm.settings.get("steps", 1), made)], None
     if not run.arm.train:
         given = _given(run) or [(0, last_source(config, run))]
         return given if between else given[-1:], None
@@ -69,11 +79,11 @@ def checkpoints(config: DriftConfig, run: Run) -> tuple[list[tuple[int, str]], P
     from interp.train import train
 
     start = last_source(config, run.start) if run.start else str(config.model)
-    folder, kept = _trained(config, run), _kept(config, run)
+    folder, kept = work_folder(config, run), _kept(config, run)
     settings = trainer_config(config, run, model=start, out=folder)
     if kept and kept.exists() and not between:
         return [(settings.steps, str(kept))], kept / _LOG
-    train(settings)
+    train(settings, callbacks=callbacks)
     if kept:
         _keep(run, folder, kept)
     earlier = [each for each in _saved(folder) if between and each[0] < settings.steps]
@@ -81,7 +91,7 @@ def checkpoints(config: DriftConfig, run: Run) -> tuple[list[tuple[int, str]], P
     return [*earlier, (settings.steps, last_source(config, run))], folder / "tables" / _LOG
 
 
-def _trained(config: DriftConfig, run: Run) -> Path:
+def work_folder(config: DriftConfig, run: Run) -> Path:
     return Path(config.work, "train", f"{run.name}-{run.weights}")
 
 
