@@ -14,9 +14,9 @@ import pytest
 from interp.plots import load_chart, plot
 from interp.study.drift import tables
 from interp.study.drift.config import DriftConfig
+from interp.study.drift.effects import Results, jackknifed, paired
 from interp.study.drift.plan import plan
 from interp.study.drift.tables import depth_lines, line
-from interp.study.drift.effects import Results, jackknifed, paired
 from interp.study.drift.verdicts import verdicts
 from interp.workspace.settings_files import read_settings
 from tests.plots.conftest import find_layout_problems

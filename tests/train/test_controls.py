@@ -111,7 +111,7 @@ def test_sampled_pairs_share_their_reasoning_and_prefer_the_right_reply(base, mo
 
 
 def test_a_model_that_gives_no_pair_is_told_the_way_out(base):
-    with pytest.raises(interp.InputError, match="0 pairs with the tool .* --pairs written"):
+    with pytest.raises(interp.InputError, match=r"0 pairs with the tool .* --pairs written"):
         preferences.sampled_pairs(interp.load(base), practice_cases(2, 0, 0.5), 0)
 
 
