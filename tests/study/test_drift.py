@@ -97,11 +97,15 @@ def test_every_measure_finds_a_planted_change(tmp_path):
     assert cka.query("layer == 0")["cka"].tolist() == pytest.approx([1] * 8)
     assert cka.query("layer == 2")["cka"].min() < 0.9999
 
-    variants = table(tmp_path, "late", "variants").set_index(["measure", "position", "inputs"])
+    variants = (
+        table(tmp_path, "late", "variants")
+        .set_index(["measure", "position", "inputs"])
+        .sort_index(kind="stable")
+    )
     assert variants.index.nunique() == 27
     assert variants.query("layer == 0").loc["shift", "value"].max() == 0
     assert variants.query("layer == 1").loc["shift", "value"].min() > 0
-    primary = variants.sort_index().loc[("debiased", "prompt_end", "tool"), "value"]
+    primary = variants.loc[("debiased", "prompt_end", "tool"), "value"]
     same = cka.query("position == 'prompt_end' and inputs == 'tool'")["cka"]
     assert primary.tolist() == pytest.approx(same.tolist(), abs=1e-4)
 
