@@ -90,7 +90,7 @@ class Checkpoint:
 
 
 def lineage(base: Any, checkpoints: Any, **options: Any) -> list[Checkpoint]:
-    """`base`, then each checkpoint. A trainer's folder stands for its `checkpoint-*`, in order.
+    """`base`, then each checkpoint. A trainer's folder stands for its checkpoints, in order.
 
     If all have one vocabulary, they get one tokenizer, so that each reads the very same tokens:
     the first whose chat template shows tools, or else the first with any.
@@ -123,7 +123,9 @@ def _checkpoint(name: str | None, source: Any, options: dict[str, Any]) -> Check
     if isinstance(source, str | os.PathLike):
         parsed = Source.parse(source, options.get("trust_remote_code", False))
         parsed.adapter_base()  # An unknown model fails now, before any work is done.
-        return Checkpoint(name or str(parsed), parsed, options)
+        # A step of verl's is named for itself, and not for the folder inside it.
+        is_inner = Path(source).expanduser() in Path(parsed.location).parents
+        return Checkpoint(name or str(source if is_inner else parsed), parsed, options)
     model = load(source, **options)
     return Checkpoint(name or model.name, model)
 

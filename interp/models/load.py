@@ -16,7 +16,7 @@ from interp.models.engines.libraries import check_engine, library_of, network_in
 from interp.models.engines.nnsight import NnsightEngine
 from interp.models.engines.transformer_lens import LensEngine
 from interp.models.loading.adapters import add_adapter, check_adapter_configs
-from interp.models.loading.devices import pick_device, pick_dtype, placement
+from interp.models.loading.devices import cast, pick_device, pick_dtype, placement
 from interp.models.loading.families import reach_of
 from interp.models.loading.int8 import INT8, int8_layers, quantised
 from interp.models.loading.layout import Layout
@@ -132,7 +132,8 @@ def load(
         raise InputError(f"expected a hub id, a folder or a model, not a {type(source).__name__}")
 
     if adapter_source:
-        adapters = (add_adapter(network, adapter_source),)
+        network, added = add_adapter(network, adapter_source, shared=isinstance(source, nn.Module))
+        adapters = (added,)
         name = name if adapter is None else f"{name}+{adapter_source}"
     if isinstance(tokenizer, str | os.PathLike):
         named = Source.parse(tokenizer, trust_remote_code)
@@ -179,10 +180,11 @@ def _given_object(model: Model) -> Any:
 def _unwrap(model: Any, device: Any, dtype: Any) -> tuple[Any, tuple[str, ...]]:
     """The transformers model inside a loaded one, and the adapters that the user means by it."""
     adapters: tuple[str, ...] = ()
+    model = _inside(model)
     if hasattr(model, "get_base_model"):
         adapters = tuple(model.active_adapters)
         check_adapter_configs(model.peft_config[name] for name in adapters)
-        model = model.get_base_model()
+        model = _inside(model.get_base_model())
     elif getattr(model, "_hf_peft_config_loaded", False):
         adapters = tuple(model.active_adapters())
     if not hasattr(model, "get_output_embeddings") or model.get_output_embeddings() is None:
@@ -196,8 +198,19 @@ def _unwrap(model: Any, device: Any, dtype: Any) -> tuple[Any, tuple[str, ...]]:
     if device != "auto":
         model.to(pick_device(device))
     if dtype != "auto":
-        model.to(pick_dtype(dtype))
+        cast(model, pick_dtype(dtype))
     return model, adapters
+
+
+def _inside(model: Any) -> Any:
+    """Without the wrappers of `torch.compile` and of data-parallel training."""
+    while True:
+        if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+            model = model.module
+        elif "_orig_mod" in model._modules:
+            model = model._orig_mod
+        else:
+            return model
 
 
 def _started_model(

@@ -78,7 +78,7 @@ def _fast_paths(model: Model) -> dict[str, dict[str, Any]]:
     if not model.shares_prefixes:
         shared = _verdict(False, f"its layers cannot run a prefix tree: {differs}")
     elif reach.tree_limit == 0:
-        shared = _verdict(False, "it masks by place in the row rather than by position")
+        shared = _verdict(False, "it attends by place in the row rather than by position")
     elif reach.tree_limit is not None:
         cause = "rotary frequencies change"
         cause = cause if reach.tree_limit == reach.batch_limit else "attention window begins"

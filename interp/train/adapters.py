@@ -76,10 +76,15 @@ def open_learner(config: TrainConfig) -> Learner:
     network, tokenizer = open_start(config, show_tools=isinstance(config, WarmupConfig))
     set_seed(config.seed)
     if base:
-        with source.explained():
-            peft = PeftModel.from_pretrained(
-                network, source.location, is_trainable=True, revision=source.revision
-            )
+        options = {"revision": source.revision, "strict_adapter_check": "error"}
+        try:
+            with source.explained():
+                peft = PeftModel.from_pretrained(
+                    network, source.location, is_trainable=True, **options
+                )
+        except RuntimeError as error:
+            cause = " ".join(str(error).split())[:300]
+            raise InputError(f"the adapter {source} cannot go on training: {cause}") from None
     else:
         lora = LoraConfig(
             r=config.rank,

@@ -1,5 +1,6 @@
 """Every family against plain transformers, on prompts longer than any attention window."""
 
+import copy
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -206,3 +207,18 @@ def test_the_last_residual_is_before_the_final_norm():
         assert_close(acts.array("final_norm")[0, 0], normed)
         assert_close(network.model.norm(residual), normed)
     assert not torch.allclose(residual, normed, atol=0.1)
+
+
+def test_bfloat16_takes_the_same_paths_and_gives_the_values_of_transformers(family):
+    name, exact = family
+    model = interp.load(copy.deepcopy(exact.network), dtype="bfloat16")
+    paths = ("shares_prefixes", "splits_prompts", "decodes_rows")
+    assert [getattr(model, each) for each in paths] == [getattr(exact, each) for each in paths]
+    found = interp.capture(model, PROMPTS, layers=[0], at="last").layer(0)
+    seen = []
+    with blocks_of(model.network)[0].register_forward_hook(lambda *x: seen.append(hidden(x[2]))):
+        for ids in PROMPTS:
+            model.network(input_ids=torch.tensor([ids]), use_cache=False)
+    expected = np.stack([each.reshape(-1, each.shape[-1])[-1].detach().float() for each in seen])
+    errors = np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
+    assert errors.max() < 0.02, name

@@ -42,3 +42,19 @@ def pick_dtype(dtype: str | torch.dtype) -> torch.dtype:
     if dtype not in _DTYPES:
         raise InputError(f"unknown dtype {dtype!r}; use auto, {', '.join(_DTYPES)} or {INT8}")
     return _DTYPES[dtype]
+
+
+def cast(network: Any, dtype: torch.dtype) -> None:
+    """As if it had been loaded in `dtype`: what it computes when it is built stays as it is.
+
+    `network.to` would also round the rotary frequencies, which moves distant positions.
+    """
+    computed = [
+        (module, name, module._buffers[name])
+        for module in network.modules()
+        for name in module._non_persistent_buffers_set & set(module._buffers)
+    ]
+    network.to(dtype)
+    for module, name, buffer in computed:
+        if buffer is not None and buffer.dtype == torch.float32 and dtype.itemsize < 4:
+            module._buffers[name] = buffer

@@ -45,7 +45,8 @@ class Reach:
     tree_limit: int | None
     """Longer sequences take the plain path."""
     batch_limit: int | None
-    """Longer sequences change the rotary frequencies of their whole pass, so they run alone."""
+    """Longer sequences change the rotary frequencies of their whole pass, or their attention is
+    scaled by their place in it, so they run alone."""
 
 
 def reach_of(config: Any) -> Reach:
@@ -57,6 +58,8 @@ def reach_of(config: Any) -> Reach:
     batch_limit = None
     if rope.get("rope_type") in ("longrope", "dynamic"):
         batch_limit = rope.get("original_max_position_embeddings", context)
+    if rope.get("rope_type") == "dynamic" and context:
+        context = int(context * (rope.get("factor") or 1))
     if rope.get("rope_type") == "yarn" and "original_max_position_embeddings" in rope:
         stretched = rope["original_max_position_embeddings"] * (rope.get("factor") or 1)
         context = max(context or 0, int(stretched))
@@ -65,6 +68,10 @@ def reach_of(config: Any) -> Reach:
     limits = [batch_limit, None if masked else window]
     if config.model_type in INDEXED_ATTENTION:
         limits.append(0)
+    if getattr(config, "attn_temperature_tuning", False):
+        # Llama 4 scales its queries by their place in the cache, from `floor_scale` on. Short
+        # sequences in one tree get that far too.
+        batch_limit, limits = config.floor_scale - 1, [0]
     tree_limit = min((limit for limit in limits if limit is not None), default=None)
     return Reach(context, window if masked else None, bool(kinds), tree_limit, batch_limit)
 
@@ -77,5 +84,12 @@ def stop_tokens(tokenizer: Any, template: str, listed: int | list[int] | None) -
     return {token for token in stops if token is not None}
 
 
+def layer_configs(config: Any) -> list[Any]:
+    """One config for each layer where they differ, as Gemma 4's do; otherwise only the model's."""
+    return list(config.per_layer_config) if getattr(config, "is_heterogeneous", False) else [config]
+
+
 def first_set(config: Any, fields: tuple[str, ...]) -> Any:
-    return next((value for name in fields if (value := getattr(config, name, None))), None)
+    """The first of these fields that the model, or else any of its layers, sets."""
+    values = (getattr(each, name, None) for name in fields for each in layer_configs(config))
+    return next(filter(None, values), None)

@@ -86,16 +86,18 @@ def find_layout(network: nn.Module, token_ids: Tensor) -> Layout:
     blocks = _block_paths(network, config.num_hidden_layers, visits)
     visits = with_mixing(network, token_ids, blocks, visits)
     scale = families.first_set(config, families.SUBLAYER_SCALES) or 1.0
-    n_heads = getattr(config, "num_attention_heads", 0)
-    head_width = families.first_set(config, families.HEAD_WIDTH_FIELDS)
-    head_width = head_width or config.hidden_size // max(n_heads, 1)
+    n_heads = families.first_set(config, ("num_attention_heads",)) or 0
+    head_widths = [
+        families.first_set(each, families.HEAD_WIDTH_FIELDS) or each.hidden_size // max(n_heads, 1)
+        for each in families.layer_configs(config)
+    ]
     head = paths[model.get_output_embeddings()]
 
     found: dict[Point, Port | str | None] = {
         Point("embed", 0): Port(paths[model.get_input_embeddings()], "output")
     }
     for layer, block in enumerate(blocks):
-        sites = _block_sites(block, visits, scale, n_heads * head_width)
+        sites = _block_sites(block, visits, scale, n_heads * head_widths[layer % len(head_widths)])
         found |= {Point(site, layer): sites[site] for site in SITES if site in sites}
     found[Point("final_norm", 0)] = _final_norm(blocks[-1], head, visits)
 

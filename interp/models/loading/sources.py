@@ -12,13 +12,21 @@ from typing import Any
 
 from huggingface_hub.errors import HFValidationError
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+)
 from transformers.utils import cached_file
 from transformers.utils import logging as transformers_logging
 
 from interp.errors import InputError
 from interp.files import PathLike
 from interp.models.loading import families
+from interp.models.loading.trainer_folders import check_has_weights, model_folder, saved_checkpoints
 
 TEMPLATE_FILE = "chat_template.jinja"
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json")
@@ -38,7 +46,7 @@ class Source:
         text = os.fspath(source)
         path = Path(text).expanduser()
         if text and path.is_dir():
-            return cls(str(path), None, trust_remote_code)
+            return cls(str(model_folder(path)), None, trust_remote_code)
         if path.is_file():
             raise InputError(f"{text} is a file; give the folder that holds the model")
         if path.is_absolute() or text.startswith((".", "~")) or not text:
@@ -69,6 +77,11 @@ class Source:
         if self.file("config.json"):
             return None
         if (config := self.file("adapter_config.json")) is None:
+            if steps := saved_checkpoints(self.location):
+                raise InputError(
+                    f"{self} is a training run; load one of its checkpoints, such as "
+                    f"{steps[max(steps)]}"
+                )
             raise InputError(
                 f"cannot load the model {str(self)!r}: no folder or reachable hub model of that "
                 "name holds a config.json or an adapter_config.json"
@@ -92,10 +105,16 @@ class Source:
             return AutoConfig.from_pretrained(whole.location, **whole._options).get_text_config()
 
     def network(self, **options: Any) -> Any:
+        check_has_weights(Path(self.location))
         with self.explained(), _no_progress_bar_in_logs():
             if families.first_set(self.config(), families.EAGER_FIELDS):
                 options["attn_implementation"] = "eager"
-            network, report = AutoModelForCausalLM.from_pretrained(
+            kind = type(AutoConfig.from_pretrained(self.location, **self._options))
+            # Some multimodal families have no class for their text decoder alone.
+            is_wrapper = kind not in MODEL_FOR_CAUSAL_LM_MAPPING
+            is_wrapper = is_wrapper and kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+            loader: Any = AutoModelForImageTextToText if is_wrapper else AutoModelForCausalLM
+            network, report = loader.from_pretrained(
                 self.location, output_loading_info=True, **self._options, **options
             )
         if missing := sorted(report["missing_keys"]):

@@ -9,6 +9,7 @@ import torch
 
 from interp.models.loading.layout import Point
 from interp.models.model import Model
+from interp.models.runtime.exact import in_float32
 from interp.models.runtime.jobs import Job, Piece, Plan
 from interp.models.runtime.row_cache import RowCache, Stem
 from interp.models.runtime.runner import run
@@ -17,6 +18,8 @@ from interp.models.runtime.tree_attention import takes_attention
 
 _PLAIN_BUDGET = 1024
 """Enough for the whole sample in one pass."""
+_TOLERANCE = 1e-4
+_SHARP_LAYERS = 4
 
 
 def sample_ids(vocabulary: int) -> np.ndarray:
@@ -24,54 +27,60 @@ def sample_ids(vocabulary: int) -> np.ndarray:
 
 
 def find_fast_paths(model: Model) -> None:
-    sample = sample_ids(model.vocabulary_size)
+    """A path must give the plain one's values at the last layer, but for rounding.
+
+    Below float32, rounding can hide a wrong path, so the first layers are also run in float32.
+    """
+    model.shares_prefixes = model.splits_prompts = model.decodes_rows = True
+    _keep_agreeing(model, model.n_layers, max(_TOLERANCE, 8 * model.rounding))
+    if model.rounding > _TOLERANCE and model.splits_prompts:
+        try:
+            with in_float32(model.network):
+                _keep_agreeing(model, min(_SHARP_LAYERS, model.n_layers), _TOLERANCE)
+        except RuntimeError:  # Such as from a kernel that takes only halves.
+            model.shares_prefixes = model.splits_prompts = model.decodes_rows = False
+
+
+def _keep_agreeing(model: Model, layers: int, tolerance: float) -> None:
+    """Switch off each path that differs from the plain one after this many layers."""
+    sample, plan = sample_ids(model.vocabulary_size), Plan([Point("resid_post", layers - 1)])
     sample[1, :2] = sample[0, :2]
-    agrees = _comparison(model, [Job(ids, read=range(2, 6)) for ids in sample])
-    model.shares_prefixes = agrees(shares_prefixes=True, token_budget=8)
-    model.splits_prompts = model.shares_prefixes or agrees(splits_prompts=True, token_budget=3)
-    if model.shares_prefixes and model.engine.name == "hooks" and takes_attention(model):
-        model.decodes_rows = _rows_agree(model, sample)
-
-
-def _comparison(model: Model, jobs: list[Job]) -> Callable[..., bool]:
-    """A test of whether a fast path gives the values of the plain one."""
-    plan = _last_layer(model)
+    jobs = [Job(ids, read=range(2, 6)) for ids in sample]
+    slow = replace(model, shares_prefixes=False, splits_prompts=False, decodes_rows=False)
 
     def values(**settings: Any) -> torch.Tensor:
-        outputs = sorted(run(replace(model, **settings), jobs, plan), key=lambda out: out.index)
-        return torch.cat([output.values[plan.points[0]] for output in outputs]).float()
+        outputs = sorted(run(replace(slow, **settings), jobs, plan), key=lambda out: out.index)
+        return torch.cat([output.values[plan.points[0]] for output in outputs])
 
     plain = values(token_budget=_PLAIN_BUDGET)
 
-    def agrees(**settings: Any) -> bool:
+    def agree(both: Callable[[], tuple[torch.Tensor, torch.Tensor]]) -> bool:
         try:
-            fast = values(**settings)
+            fast, right = (each.float() for each in both())
         except Exception:  # A model that cannot take a tree's mask or cache fails in its own way.
             return False
-        return _close(model, fast, plain)
+        return bool((fast - right).norm() <= tolerance * right.norm())
 
-    return agrees
+    model.shares_prefixes = model.shares_prefixes and agree(
+        lambda: (values(shares_prefixes=True, token_budget=8), plain)
+    )
+    model.splits_prompts = model.shares_prefixes or (
+        model.splits_prompts and agree(lambda: (values(splits_prompts=True, token_budget=3), plain))
+    )
+    may = model.decodes_rows and model.shares_prefixes and model.engine.name == "hooks"
+    model.decodes_rows = (
+        may and takes_attention(model) and agree(lambda: _rows_and_tree(model, plan, sample[0]))
+    )
 
 
-def _rows_agree(model: Model, sample: np.ndarray) -> bool:
-    """Whether a step on a `RowCache`, with a stem and without, gives what the tree gives."""
-    plan, ids, end = _last_layer(model), sample[0], sample.shape[1] - 1
+def _rows_and_tree(model: Model, plan: Plan, ids: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+    """A step on a `RowCache`, with a stem and without; and the same token in the tree."""
+    end = len(ids) - 1
     tree, rows, whole = PrefixTree(model, plan), RowCache(model, plan), Piece(ids, 0, read=[end])
     path = tree.add(whole, NO_SLOTS)
     tree.run()
-    try:
-        added = [rows.add(tree, path[:end], stem) for stem in (Stem(2), None)]
-        pieces = {row: Piece(ids[end:], end, read=[end]) for row in added}
-        rows.run(pieces)
-    except Exception:  # Such as from layers that share their keys, or change them once cached.
-        return False
-    return all(_close(model, piece.values[end], whole.values[end]) for piece in pieces.values())
-
-
-def _last_layer(model: Model) -> Plan:
-    return Plan([Point("resid_post", model.n_layers - 1)])
-
-
-def _close(model: Model, fast: torch.Tensor, plain: torch.Tensor) -> bool:
-    tolerance = max(1e-4, 8 * model.rounding)
-    return bool((fast.float() - plain.float()).norm() <= tolerance * plain.float().norm())
+    added = [rows.add(tree, path[:end], stem) for stem in (Stem(2), None)]
+    pieces = {row: Piece(ids[end:], end, read=[end]) for row in added}
+    rows.run(pieces)
+    stepped = torch.stack([piece.values[end] for piece in pieces.values()])
+    return stepped, whole.values[end].expand_as(stepped)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from interp.models.engines.hooks import Tap
+from interp.models.engines.hooks import Tap, every_module
 from interp.models.engines.libraries import running_network
 from interp.models.loading.layout import Point
 from interp.models.model import Model
@@ -147,6 +147,8 @@ def run_pass(
         return tap
 
     logit_rows = torch.tensor([row for _, _, row in score], dtype=torch.long)
+    if model.reach.batch_limit:
+        _forget_longer_inputs(running_network(model.engine, model.network))
     with torch.no_grad(), own_kernels(model):
         logits = model.engine.forward(
             torch.as_tensor(input_ids, dtype=torch.long, device=model.device),
@@ -164,6 +166,16 @@ def run_pass(
         assert plan.reduce is not None and logits is not None
         for (piece, at, _), scores in zip(score, plan.reduce(logits.float()), strict=True):
             piece.scores[at] = scores
+
+
+def _forget_longer_inputs(network: torch.nn.Module) -> None:
+    """Dynamic rotary frequencies stay those of the longest input so far, unless they are reset."""
+    for module in every_module(network):
+        original = getattr(module, "original_max_seq_len", None)
+        if original and getattr(module, "max_seq_len_cached", 0) > original:
+            state: Any = module
+            state.inv_freq = state.original_inv_freq.to(state.inv_freq.device)
+            state.max_seq_len_cached = original
 
 
 def own_kernels(model: Model) -> AbstractContextManager[None]:

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import torch
 
+from interp.models.loading.families import first_set
 from interp.models.model import Model
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -33,8 +34,8 @@ def cache_bytes(model: Model) -> int:
     config = model.network.config.get_text_config()
     width = model.network.get_input_embeddings().weight.shape[1]
     heads = getattr(config, "num_attention_heads", 1)
-    head_width = getattr(config, "head_dim", None) or width // heads
-    key_heads = getattr(config, "num_key_value_heads", None) or heads
+    head_width = first_set(config, ("head_dim",)) or width // heads
+    key_heads = first_set(config, ("num_key_value_heads",)) or heads
     return 2 * key_heads * head_width * model.dtype.itemsize
 
 
