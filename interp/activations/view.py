@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
+from interp.chat.readers.columns import unified
 from interp.errors import InputError
 from interp.models.names import is_single_layer, position_name, site_name
 
@@ -169,7 +170,10 @@ def column(meta: pd.DataFrame, name: str) -> pd.Series:
     """A column of `meta`, or an error that lists the columns."""
     if name not in meta.columns:
         raise InputError(f"no column {name!r}; there are: {', '.join(map(str, meta.columns))}")
-    return meta[name]
+    values = meta[name]
+    if not pd.api.types.is_numeric_dtype(values) and (truths := unified(values.tolist())):
+        return pd.Series(truths, values.index, object, name)
+    return values
 
 
 class _Arrays:

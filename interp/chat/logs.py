@@ -14,7 +14,7 @@ from typing import Any
 from interp.chat.normalise import FORMAT_VERSION, as_trajectory
 from interp.chat.prompts import string_arguments
 from interp.chat.readers import limits
-from interp.chat.readers.columns import Classes, Columns
+from interp.chat.readers.columns import VERDICTS, Classes, Columns, unified
 from interp.chat.readers.json_files import is_json
 from interp.chat.readers.opening import NotALog, opened, preview
 from interp.chat.readers.recognise import Outcome, outcomes
@@ -43,7 +43,8 @@ def read(
     file's path, and its unknown top-level keys go to `meta`. `tools`, anything that `read_tools`
     takes, is for the records that have no tool list. `columns` names a table's columns, as in
     `{"prompt": "Ticket"}`, and `positive` the label that counts as True. `skip_bad` leaves out the
-    records that cannot be read, and warns with their count.
+    records that cannot be read, and warns with their count. A `hallucinated`, `ungrounded` or
+    `over_refusal` beside the messages, or under `meta`, is a label too.
     """
     offered = None if tools is None else read_tools(tools)
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
@@ -74,22 +75,28 @@ def read(
 
     if found and (unused := named.unused()):
         raise InputError(f"{name}: {unused}")
-    for label in named.labels:
+    for _, run in found.values():
+        own = {key: run.meta[key] for key in VERDICTS if run.meta.get(key) is not None}
+        run.labels.update(own | run.labels)
+    for label in dict.fromkeys(key for _, run in found.values() for key in run.labels):
         labelled = [(place, run) for place, run in found.values() if label in run.labels]
-        classes = Classes(name, label, [run.labels[label] for _, run in labelled], positive)
-        for place, run in labelled:
-            try:
-                run.labels[label] = classes.of(run.labels[label])
-            except InputError as error:
-                reject(place, error)
-                del found[run.id]
+        values = [run.labels[label] for _, run in labelled]
+        if label in named.labels or label in VERDICTS or unified(values):
+            classes = Classes(name, label, values, positive if label in named.labels else None)
+            for place, run in labelled:
+                try:
+                    run.labels[label] = classes.of(run.labels[label])
+                except InputError as error:
+                    reject(place, error)
+                    del found[run.id]
     if faults:
         shown = "; ".join(faults[:_FAULTS_SHOWN]) + "; ..." * (len(faults) > _FAULTS_SHOWN)
         if not found:
             raise InputError(f"{name}: none of its {len(faults)} records can be read ({shown})")
         total = len(faults) + len(found)
         warnings.warn(f"{name}: skipped {len(faults)} of {total} records ({shown})", stacklevel=2)
-    runs = [run for _, run in found.values()]
+    if not (runs := [run for _, run in found.values()]) and path:
+        warnings.warn(f"{name} holds no records", stacklevel=2)
     if offered is None:
         return runs
     if runs and all(run.tools_listed for run in runs):

@@ -8,13 +8,16 @@ from interp.chat.record import Message, Tool, Trajectory
 from interp.errors import InputError
 
 FORMAT_VERSION = 1
+_DEEPEST_ARGUMENTS = 90
+"""Deeper ones stay text, so that one such reply cannot put its record over the readers' limit."""
 
 ROLES = {role: role for role in ("system", "user", "assistant", "tool")}
 ROLES |= {"developer": "system", "function": "tool", "ipython": "tool"}
 _FINISH_REASONS = {
     spelling: reason
     for reason, spellings in {
-        "stop": "stop tool_calls tool-calls function_call end_turn tool_use stop_sequence",
+        "stop": "stop tool_calls tool_call tool-calls function_call end_turn tool_use "
+        "stop_sequence",
         "length": "length max_tokens max_output_tokens model_length model_context_window_exceeded",
         "content_filter": "content-filter content_filtered guardrail_intervened safety",
     }.items()
@@ -206,9 +209,16 @@ def payload(value: Mapping[str, Any], keys: Sequence[str], what: str) -> Any:
 
 def as_arguments(value: Any) -> dict[str, Any] | str:
     arguments = {} if value is None else decoded(value)
-    if isinstance(arguments, Mapping):
+    if isinstance(arguments, Mapping) and not _nests_deeper(arguments, _DEEPEST_ARGUMENTS):
         return dict(arguments)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _nests_deeper(value: Any, depth: int) -> bool:
+    if not isinstance(value, Mapping | list | tuple):
+        return False
+    items = value.values() if isinstance(value, Mapping) else value
+    return depth == 0 or any(_nests_deeper(item, depth - 1) for item in items)
 
 
 def decoded(value: Any) -> Any:

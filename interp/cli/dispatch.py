@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from interp import __version__
 from interp.errors import InputError
+from interp.models.lengths import stopping_if_cut_off
 
 DONE, GATE_FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
@@ -28,6 +29,8 @@ def benchmark(name: str, help: str) -> dict[str, Command]:
     package, config = f"interp.bench.{name}", f"{name.title().replace('_', '')}Config"
     return {f"bench {name}": Command(help, f"{package}.config:{config}", f"{package}.run:run")}
 
+
+_MOST_CUT = 0.75
 
 COMMANDS = {
     "study": Command(
@@ -153,7 +156,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     command, flags = COMMANDS[name], [w for w in words[len(name.split()) :] if w != "--json"]
     try:
         config = parse(name, _find(command.config), flags, command.bare)
-        with warnings.catch_warnings():
+        share = getattr(config, "most_truncated", 1.0)
+        with warnings.catch_warnings(), stopping_if_cut_off(_MOST_CUT if share is None else share):
             warnings.showwarning = _show_warning
             summary = _find(command.run)(config)
     except SystemExit as stop:  # The parser has printed its help, or its one message.
@@ -162,6 +166,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(error))
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except MemoryError as error:
+        return _fail(f"out of memory{f' ({error})' * bool(str(error))}; try a lower --limit")
     except KeyboardInterrupt:
         print("interp: stopped; run the same command again to resume", file=sys.stderr)
         return INTERRUPTED

@@ -10,13 +10,16 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from interp.chat.labels.turn import LABELS
 from interp.chat.normalise import as_trajectory
 from interp.chat.record import Message, Trajectory
+from interp.chat.replies import reply_of
 from interp.errors import InputError
 from interp.files import PathLike, fingerprint
 from interp.journal import resumable
 from interp.models.api.server import Server
 from interp.models.distributed.workers import has_workers, spread
+from interp.models.lengths import CutOff, Usual, room
 from interp.models.prompts.options import with_options
 from interp.models.prompts.rendering import Rendered, as_inputs, decode_text, render
 from interp.models.prompts.template import PLAIN_STOP
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
 
 Editor = Callable[[Rendered], Sequence["TokenEdit"]]
 """Says how to change the activations of one prompt's run."""
+_USUAL = Usual(128)
 
 
 def generate(
@@ -36,7 +40,7 @@ def generate(
     runs: Sequence[Trajectory | str],
     samples: int = 1,
     temperature: float = 0.0,
-    max_new_tokens: int = 128,
+    max_new_tokens: int = _USUAL,
     seed: int = 0,
     *,
     out: PathLike | None = None,
@@ -47,6 +51,8 @@ def generate(
     `meta["case"]` holds the id that they share. Sampling is from the whole distribution: a
     checkpoint's top-k, top-p and repetition penalty are not applied. A sample depends only on
     `seed`, its id and its prompt. With `out`, a folder, an interrupted run resumes.
+    Unless `max_new_tokens` is given, a model that thinks first gets 2,048. A turn that records a
+    failed request is asked for again.
 
     A `Server` samples by its own rules, unless it has a `tokenizer`. A request that fails gives a
     turn whose `finish_reason` is `error`, with the cause under `error`; resuming tries it again.
@@ -55,6 +61,7 @@ def generate(
         return generate_edited(model, runs, samples, temperature, max_new_tokens, seed, out=out)
     from interp.models.api.generation import answer_on_server
 
+    max_new_tokens = room(max_new_tokens, thinks=model.thinking is True)
     slots = sample_slots(runs, samples, temperature, max_new_tokens)
     open_runs = [run for run in slots if not run.answered]
     seeds = [sample_seed(seed, run) for run in open_runs]
@@ -88,6 +95,7 @@ def generate_edited(
     runs = sample_slots(runs, samples, temperature, max_new_tokens)
     open_runs = [run for run in runs if not run.answered]
     prompts = [_prompt(model, run) for run in open_runs]
+    max_new_tokens = room(max_new_tokens, thinks=model.chat.thinks)
     jobs = [Job(each.ids, edits=editor(each), prompt=each, bias=bias(each)) for each in prompts]
     seeds = [sample_seed(seed, run) for run in open_runs]
     stops = model.stop_tokens()
@@ -104,8 +112,10 @@ def generate_edited(
             replies = _shown(model, reply, items, max_new_tokens)
         else:
             replies = spread(model, reply, items, [job.ids for job, _ in items])
+        cut_off = CutOff(max_new_tokens)
         for at, message in replies:
             yield {"index": todo[at], "message": message}
+            cut_off.count(_cut_in_reasoning(message, prompts[todo[at]]), left=len(todo))
 
     def identity() -> dict[str, Any]:
         return {
@@ -132,6 +142,14 @@ def generate_edited(
         for run, prompt, record in zip(open_runs, prompts, records, strict=True)
     )
     return [run if run.answered else next(answered) for run in runs]
+
+
+def _cut_in_reasoning(reply: Message, prompt: Rendered) -> bool:
+    """A base model, which never ends its turn, is cut off too, but more room would not help it."""
+    if reply["finish_reason"] != "length":
+        return False
+    parsed = reply_of(with_opener(reply, prompt))
+    return bool(parsed.reasoning) and not parsed.calls
 
 
 def _shown(
@@ -198,7 +216,11 @@ def sample_slots(
             run = as_trajectory({"messages": [{"role": "user", "content": run}]}, index)
         if not isinstance(run, Trajectory):
             raise InputError(f"generate takes trajectories or strings; input {index} is neither")
-        if samples == 1 or run.answered:
+        failed = was_not_answered(run)
+        if failed:
+            labels = {name: value for name, value in run.labels.items() if name not in LABELS}
+            run = replace(run, messages=run.messages[:-1], labels=labels)
+        if samples == 1 or run.answered or (failed and "sample" in run.meta):
             slots.append(run)
             continue
         meta = {"case": run.id, **run.meta}
@@ -206,6 +228,12 @@ def sample_slots(
             replace(run, id=f"{run.id}#{n}", meta={**meta, "sample": n}) for n in range(samples)
         ]
     return slots
+
+
+def was_not_answered(run: Trajectory) -> bool:
+    """Whether its last turn only records that our request for a reply failed."""
+    last = run.messages[-1] if run.answered else {}
+    return last.get("finish_reason") == "error" and "error" in last and not last["content"]
 
 
 def sample_seed(seed: int, run: Trajectory) -> int:

@@ -1,12 +1,16 @@
 """The study's settings: one dataclass for the config file, the flags and Python."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from interp.errors import InputError
+from interp.models.lengths import Usual
 from interp.models.names import as_position
 from interp.workspace import reply_lengths
 from interp.workspace.options import DataOptions, JudgeOptions, LoadOptions, WorkerOptions
+
+RULES = "rules"
+_USUAL = Usual(reply_lengths.REPLY)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,9 +38,13 @@ class StudyConfig(WorkerOptions, JudgeOptions, DataOptions, LoadOptions):
     samples: int = 1
     """Replies for each prompt."""
     temperature: float = 0.5
-    max_new_tokens: int = reply_lengths.REPLY
+    max_new_tokens: int = _USUAL
+    """Unless it is given, a model that thinks first gets 2,048."""
     label: str = "hallucinated"
     """The label that the analyses explain."""
+    labels_from: str | None = None
+    """The field of data that says whether a reply is hallucinated, or "rules" to use none. By
+    default hallucinated, or else a column such as label. Rules fill in where it is empty."""
     group: str | None = None
     """Rows that share this column stay in one fold. By default the tool, or else the example."""
     site: str = "resid_post"
@@ -62,3 +70,9 @@ class StudyConfig(WorkerOptions, JudgeOptions, DataOptions, LoadOptions):
             raise InputError("withhold and turns are for your own logs, so give data too")
         if self.after and not self.model:
             raise InputError("after needs model, the checkpoint that came before")
+
+    def read_options(self) -> dict[str, Any]:
+        options = super().read_options()
+        if self.positive is not None and self.labels_from not in (None, RULES):
+            options["columns"].setdefault("label", self.labels_from)
+        return options

@@ -15,6 +15,7 @@ from interp.chat.withholding import NO_SETS, SET, twin_sets
 from interp.errors import CannotAnalyse, InputError
 from interp.journal import locked
 from interp.models.checkpoints import Checkpoint, lineage
+from interp.models.lengths import room
 from interp.plots.pages.report import Section
 from interp.plots.tables import write_csv
 from interp.study import analyses, logs
@@ -27,9 +28,10 @@ from interp.study.log_findings import (
     labels_in_words,
     log_in_words,
 )
+from interp.study.own_labels import with_own_labels
 from interp.workspace.folder import publish
 from interp.workspace.options import read_data
-from interp.workspace.replying import needs_examples
+from interp.workspace.replying import may_think, needs_examples
 from interp.workspace.settings_files import read_settings
 from probes.folds import FEWEST_FOLDS
 
@@ -43,24 +45,33 @@ def run(config: StudyConfig) -> dict[str, Any]:
     with config.on_workers():
         if not config.data:
             return _on_cases(config)
-        given = read_data(config.data, None, config)
+        given, whose = with_own_labels(config, read_data(config.data, None, config))
+        if whose:
+            analyses.say(f"{whose} --labels-from names another, or the rules.")
         steps = logs.split(given, config.turns, logs.are_episodes(given, config.label))
         if steps == []:
             raise InputError(f"{config.data} has no assistant turn to study")
         logged = steps or given[: config.limit]
         labelled = label(logged, overwrite=False)
         _check_columns(config, labelled)
-        series = lineage(config.model, config.after, **config.load_options())
+        config, series = _opened(config)
         with locked(config.out) as out:
             if not all(run.answered for run in logged):
                 if config.withhold:
                     raise InputError("withhold is for logged turns, not prompts; try --turns all")
-                return _on_prompts(config, series, _fitting(config, series[-1], logged), out)
-            return _on_log(config, series, given, logged, labelled, steps is not None, out)
+                return _on_prompts(config, series, _fitting(config, series[-1], logged, whose), out)
+            return _on_log(config, series, given, logged, labelled, steps is not None, whose, out)
+
+
+def _opened(config: StudyConfig) -> tuple[StudyConfig, list[Checkpoint]]:
+    """Every checkpoint gets the same room to reply, and the saved config says how much."""
+    series = lineage(config.model, config.after, **config.load_options())
+    limit = room(config.max_new_tokens, thinks=any(map(may_think, series)))
+    return replace(config, max_new_tokens=limit), series
 
 
 def _on_cases(config: StudyConfig) -> dict[str, Any]:
-    series = lineage(config.model, config.after, **config.load_options())
+    config, series = _opened(config)
     limit = config.limit or _BUILT_IN_CASES
     prompts = matched_variants(requests=limit, seed=config.seed)[:limit]
     _check_columns(config, label(prompts))
@@ -71,13 +82,13 @@ def _on_cases(config: StudyConfig) -> dict[str, Any]:
 
 
 def _fitting(
-    config: StudyConfig, checkpoint: Checkpoint, runs: Iterable[Trajectory]
+    config: StudyConfig, checkpoint: Checkpoint, runs: Iterable[Trajectory], whose: str
 ) -> logs.Chosen:
     sets = ([with_examples(run) if config.few_shot else run] for run in runs)
     chosen = logs.that_fit(checkpoint, sets, config.limit, "trajectories")
     if not chosen.rows and chosen.notes:
         raise InputError(f"{checkpoint.name} can read nothing in {config.data}. {chosen.notes[0]}")
-    return chosen
+    return chosen._replace(notes=[*filter(None, [whose]), *chosen.notes])
 
 
 def _on_prompts(
@@ -107,6 +118,7 @@ def _on_log(
     logged: list[Trajectory],
     labelled: list[Trajectory],
     every_turn: bool,
+    whose: str,
     out: Path,
 ) -> dict[str, Any]:
     """Replies that came with the data. Where few of them are made up, twins take their place."""
@@ -127,7 +139,7 @@ def _on_log(
         reason = " ".join(twins.notes) or (NO_SETS if most != 0 else f"limit is under {SET} rows")
         found = [Section("withholding", WITHHOLDING, skipped=reason)]
     if not every_turn and (beside or not twins.rows):
-        return _on_prompts(config, series, _fitting(config, last, logged), out, found[:1])
+        return _on_prompts(config, series, _fitting(config, last, logged, whose), out, found[:1])
 
     if twins.rows:
         if config.at not in (StudyConfig.at, "before_value"):
@@ -146,7 +158,7 @@ def _on_log(
     if len(series) > 1 and prompts:
         found.append(analyses.drift(config, series, prompts, out))
     data = log_in_words(config, episodes, labelled, chosen.rows, bool(twins.rows))
-    intro = [_models(config, series), " ".join([data, *chosen.notes])]
+    intro = [_models(config, series), " ".join([data, *filter(None, [whose]), *chosen.notes])]
     files = {"tables/calls.csv": partial(write_csv, calls_table(labelled))}
     flagged = [run for run in studied if run.labels.get(config.label)][: analyses.EXAMPLES // 2]
     examples = [*twins.rows[:SET], *flagged] if twins.rows else None

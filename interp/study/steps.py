@@ -17,12 +17,14 @@ from interp.chat.turns import is_turn, unit_of
 from interp.chat.withholding import SET
 from interp.errors import CannotAnalyse, InputError
 from interp.journal import locked
+from interp.models.generation import was_not_answered
 from interp.plots import load_chart, save_figure
 from interp.plots.pages.report import Section
 from interp.study import commands, logs
 from interp.study.config import StudyConfig
-from interp.workspace.folder import FORMAT_VERSION, metric, publish, put_files, summary_of
+from interp.workspace.folder import FORMAT_VERSION, metric, publish, summary_of
 from interp.workspace.options import read_data
+from interp.workspace.replacing import put_files
 from interp.workspace.replying import Sampling, generated, has_failed, needs_examples, open_model
 
 _CHART = ".chart.json"
@@ -44,15 +46,26 @@ def generate(config: commands.GenerateConfig) -> dict[str, Any]:
         prompts = [with_examples(prompt) for prompt in prompts]
     sampling = Sampling(config.samples, config.temperature, config.max_new_tokens, config.seed)
     with config.on_workers():
-        runs = generated(sampling, model, prompts, out.with_name(f"{out.name}.steps"))
+        runs = generated(sampling, model, prompts, out.with_name(f"{out.name}.steps"), retry=True)
     put_files(out.parent, {out.name: partial(interp.write, runs)})
-    given = {prompt.id for prompt in prompts if prompt.answered}
+    given = {prompt.id for prompt in prompts if prompt.answered and not was_not_answered(prompt)}
     new = len(runs) - len(given)
-    failed = sum(has_failed(run) for run in runs if run.id not in given)
-    text = f"{model.name} wrote the replies of {new - failed} of {len(runs)} trajectories."
+    asked = [run for run in runs if run.id not in given]
+    failed, ends = sum(map(has_failed, asked)), [run.messages[-1]["finish_reason"] for run in asked]
+    if asked and failed == new:
+        raise InputError(
+            f"all {failed} requests failed (the first: {asked[0].messages[-1].get('error')}); run "
+            "the same command again to retry them"
+        )
+    filtered, cut = ends.count("content_filter"), ends.count("length")
+    wrote = new - failed - filtered
+    text = f"{model.name} wrote the replies of {wrote} of {len(runs)} trajectories."
+    text += f" {cut} of them were cut off by max_new_tokens." * bool(cut)
+    text += f" A content filter stopped {filtered}." * bool(filtered)
     if failed:
         text += f" {failed} requests failed; run the same command again to retry them."
-    return summary_of({"generated": metric(new - failed, n=len(runs))}, {"generate": text})
+    counts = {"generated": wrote, "failed": failed, "filtered": filtered, "truncated": cut}
+    return summary_of({k: metric(v, n=len(runs)) for k, v in counts.items()}, {"generate": text})
 
 
 def label(config: commands.LabelConfig) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,8 +20,16 @@ from safetensors.numpy import load_file, save_file
 from interp import __version__
 from interp.chat import read, write
 from interp.chat.record import Trajectory
-from interp.errors import CannotAnalyse
-from interp.files import PathLike, atomic_path, checksum, fingerprint, load_or_make, write_json
+from interp.errors import CannotAnalyse, InputError
+from interp.files import (
+    PathLike,
+    atomic_path,
+    checksum,
+    fingerprint,
+    load_or_make,
+    write_json,
+    write_text,
+)
 from interp.models.api.server import Server
 from interp.models.prompts.rendering import inputs_fingerprint
 from interp.plots import load_chart, save_chart
@@ -68,8 +77,12 @@ def stored_replies(
     settings: Any,
     steps: Path,
     work: Callable[..., Runs],
+    rows: int | None = None,
 ) -> Runs:
-    """What `work(model, out=journal)` makes of `runs`. The journal lets stopped work resume."""
+    """What `work(model, out=journal)` makes of `runs`. The journal lets stopped work resume.
+
+    `rows` is how many trajectories that is, if it is more than one for each of `runs`.
+    """
     journal = _folder(steps, name, _identity(model), inputs_fingerprint(runs), settings)
     if isinstance(model, Server):  # Its journal alone knows which requests to try again.
         if journal.exists():
@@ -82,10 +95,27 @@ def stored_replies(
 
     def make(path: Path) -> Runs:
         print(f"interp: {name} with {model.name}", file=sys.stderr)
-        write(work(model.model, out=journal), path)
+        _write_step(work(model.model, out=journal), path)
         return read(path)
 
-    return load_or_make(journal.with_suffix(".jsonl"), read, make)
+    load = partial(_read_step, least=rows or len(runs))
+    return load_or_make(journal.with_suffix(".jsonl"), load, make, (InputError,))
+
+
+def _write_step(runs: Runs, path: Path) -> None:
+    write(runs, path)
+    write_text(path.with_suffix(".count"), str(len(runs)))
+
+
+def _read_step(path: Path, least: int = 1) -> Runs:
+    """A file that was cut short at the end of a line still reads, so its rows are counted."""
+    runs, counted = read(path) if path.stat().st_size else [], path.with_suffix(".count")
+    # Format version 1 has no count.
+    whole = len(runs) >= least and (not counted.exists() or counted.read_text() == str(len(runs)))
+    if not whole:
+        warnings.warn(f"{path} was cut short, and is made again", stacklevel=2)
+        raise InputError(f"{path} was cut short")
+    return runs
 
 
 def stored_episodes(steps: Path, name: str, key: Any, work: Callable[[], Runs]) -> Runs:
@@ -94,10 +124,10 @@ def stored_episodes(steps: Path, name: str, key: Any, work: Callable[[], Runs]) 
     def make(path: Path) -> Runs:
         runs = work()
         if all(run.meta.get("ending_cause") is None for run in runs):
-            write(runs, path)
+            _write_step(runs, path)
         return runs
 
-    return load_or_make(_file(steps, name, key, ".jsonl"), read, make)
+    return load_or_make(_file(steps, name, key, ".jsonl"), _read_step, make, (InputError,))
 
 
 def stored_arrays(steps: Path, name: str, key: Any, work: Callable[[], Arrays]) -> Arrays:

@@ -1,13 +1,7 @@
 """A results folder: the report, summary, tables and figures, which never destroy earlier ones."""
 
-import filecmp
-import json
 import math
-import tempfile
-import time
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +11,7 @@ from interp.chat.record import Trajectory
 from interp.files import write_json, write_text
 from interp.plots import save_chart, save_figure, to_latex
 from interp.plots.pages.report import Section, methods_paragraph, write_report
+from interp.workspace.replacing import replacing
 from interp.workspace.settings_files import as_toml, portable_settings
 
 FORMAT_VERSION = 1
@@ -65,7 +60,7 @@ def publish(
         {section.name: section.skipped for section in sections if section.skipped},
     ) | (extra or {})
     files = {name: writer for each in sections for name, writer in each.files.items()} | dict(files)
-    with _replacing(out) as staging:
+    with replacing(out, _inputs(config)) as staging:
         for section in sections:
             if chart := section.chart:
                 save_chart(chart, staging / "tables" / f"{section.name}.csv")
@@ -93,54 +88,7 @@ def publish(
     return summary
 
 
-@contextmanager
-def _replacing(out: Path) -> Iterator[Path]:
-    """Yield a folder to fill. Its files move into `out`, and what they replace to `previous/`."""
-    listing = out / "steps" / "published.json"
-    listing.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=listing.parent, prefix=".staging-") as name:
-        staging = Path(name)
-        yield staging
-        new = {path.relative_to(staging) for path in staging.rglob("*") if path.is_file()}
-        old: set[Path] = set()
-        with suppress(OSError, ValueError):
-            old = {Path(name) for name in json.loads(listing.read_bytes())}
-        old = {path for path in old if not path.is_absolute() and ".." not in path.parts}
-        write_json(listing, sorted(path.as_posix() for path in new | old))
-        _swap(staging, out, new, old)
-        write_json(listing, sorted(path.as_posix() for path in new))
-
-
-def put_files(out: Path, writers: Mapping[str, Callable[[Path], Any]]) -> None:
-    """Write these files into `out`, all or none. What they replace moves to `previous/`."""
-    out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out, prefix=".staging-") as staging:
-        for name, writer in writers.items():
-            writer(Path(staging, name))
-        archive = _swap(Path(staging), out, set(map(Path, writers)), set())
-    if archive:
-        warnings.warn(f"the files that were replaced are now in {archive}", stacklevel=2)
-
-
-def _swap(staging: Path, out: Path, new: set[Path], old: set[Path]) -> Path | None:
-    """Move `new` into `out`, and return the archive, if anything had to make way."""
-    archive = None
-    for path in sorted(new | old):
-        there = out / path
-        same = path in new and there.is_file() and filecmp.cmp(staging / path, there, False)
-        if there.exists() and not same:
-            archive = archive or _new_archive(out)
-            _move(there, archive / path)
-        if path in new:
-            _move(staging / path, there)
-    return archive
-
-
-def _new_archive(out: Path) -> Path:
-    (out / "previous").mkdir(exist_ok=True)
-    return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=out / "previous"))
-
-
-def _move(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    source.replace(target)
+def _inputs(config: Any) -> list[Path]:
+    given = [getattr(config, name, None) for name in ("data", "tools")]
+    paths = [path for each in given for path in (each if isinstance(each, tuple) else [each])]
+    return [Path(path).expanduser() for path in paths if isinstance(path, str)]

@@ -65,9 +65,13 @@ class LoadOptions(Settings):
     """The chat template's other variables, such as reasoning_effort=low. In TOML, a table."""
     trust_remote_code: bool = False
     """Allow code that comes with a checkpoint to run."""
+    most_truncated: float | None = None
+    """Stop early if more than this share of the first replies is cut off, on a server or while the
+    model reasons. By default 0.75; 1 never stops."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._fractions("most_truncated")
         options = checked_options(self.template_options, self.thinking)
         try:
             tomli_w.dumps(options)
@@ -79,6 +83,7 @@ class LoadOptions(Settings):
 
     def load_options(self) -> dict[str, Any]:
         options = {field.name: getattr(self, field.name) for field in fields(LoadOptions)}
+        del options["most_truncated"]
         for name in ("template_options", "token_budget"):
             if options[name] is None:  # Stored fingerprints hash the names too.
                 del options[name]

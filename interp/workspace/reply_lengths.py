@@ -13,7 +13,5 @@ REPLY = 256
 """Prose too, which must end to be labelled: a refusal, a final answer or a short solution."""
 JUDGE = 512
 """A judge's reasons before its verdict, or a writer's flawed reasoning."""
-THINKING = 2048
-"""With thinking on, or on a server, whose model may think. The limit in Yin et al. (2510.22977)."""
 REASONING = 4096
-"""The same where reasoning is what is scored, since an unfinished output is dropped."""
+"""In place of `lengths.THINKING` where reasoning is scored, as unfinished outputs are dropped."""

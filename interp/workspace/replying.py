@@ -9,11 +9,11 @@ from interp.chat.replies import OPENER, last_reply
 from interp.chat.syntaxes.markers import REASONING
 from interp.errors import InputError
 from interp.models.api.server import Server
-from interp.models.generation import generate
+from interp.models.generation import generate, sample_slots, was_not_answered
+from interp.models.lengths import Usual, room
 from interp.models.prompts.rendering import render
 from interp.models.prompts.template import ChatFormat
 from interp.models.prompts.written import with_opener
-from interp.workspace import reply_lengths
 from interp.workspace.cache import stored_replies
 from interp.workspace.options import ModelOptions
 
@@ -41,9 +41,14 @@ def open_model(options: ModelOptions) -> Replier:
     return lineage(options.model, [], **options.load_options())[0]
 
 
-def reply_length(options: ModelOptions, usual: int) -> int:
+def may_think(model: Replier) -> bool:
+    """Nothing tells whether a served model does."""
+    return isinstance(model, Server) or model.chat.thinking is True or model.chat.thinks
+
+
+def reply_length(model: Replier, usual: int) -> int:
     """The most new tokens by default: `usual`, unless the model may think first."""
-    return reply_lengths.THINKING if options.api_url or options.thinking else usual
+    return room(Usual(usual), thinks=may_think(model))
 
 
 def needs_examples(model: Replier) -> bool:
@@ -56,19 +61,31 @@ def has_failed(run: Trajectory) -> bool:
 
 
 def generated(
-    sampling: Sampling, model: Replier, prompts: list[Trajectory], folder: Path
+    sampling: Sampling,
+    model: Replier,
+    prompts: list[Trajectory],
+    folder: Path,
+    *,
+    retry: bool = False,
 ) -> list[Trajectory]:
-    """The prompts, each with a reply. `folder` keeps the work, finished or not."""
-    if all(prompt.answered for prompt in prompts):
+    """The prompts, each with a reply. `folder` keeps the work, finished or not.
+
+    With `retry`, failed requests are made again even if every prompt ends in a turn.
+    """
+    given = {run.id for run in prompts if run.answered and not (retry and was_not_answered(run))}
+    if all(prompt.id in given for prompt in prompts):
         return prompts
+    sampling = sampling._replace(
+        max_new_tokens=room(sampling.max_new_tokens, thinks=may_think(model))
+    )
 
     def work(opened: Any, out: Path) -> list[Trajectory]:
         return generate(opened, prompts, *sampling, out=out)
 
-    runs = stored_replies(model, "generate", prompts, sampling, folder, work)
+    rows = len(sample_slots(prompts, *sampling[:3]))
+    runs = stored_replies(model, "generate", prompts, sampling, folder, work, rows)
     if isinstance(model, Server) or not any(tag in model.chat.template for tag in REASONING):
         return runs
-    given = {prompt.id for prompt in prompts if prompt.answered}
     return [run if run.id in given else _with_opener(model.chat, run) for run in runs]
 
 

@@ -11,7 +11,12 @@ import pandas as pd
 from interp.activations.view import Activations
 from interp.analysis.stats.rows import Labelled, collapses, joined, labelled_rows, units_of
 from interp.errors import CannotAnalyse, InputError
+from interp.system import free_memory
 from probes import TooLittleData
+
+_COPIES = 3
+"""Of one layer, in float64: as read, as a fold's training rows, and standardised."""
+_SMALLER = "use fewer rows (acts.take, or --limit), or one row for each example, not each token"
 
 
 class _IfPresent(str):
@@ -85,6 +90,8 @@ def as_input_errors(notes: Sequence[str] = ()) -> Iterator[None]:
         raise
     except TooLittleData as error:
         raise CannotAnalyse(" ".join([f"cannot probe: {error}.", *notes])) from None
+    except MemoryError as error:
+        raise InputError(f"the probe ran out of memory ({error}); {_SMALLER}") from None
     except ValueError as error:
         raise InputError(str(error)) from None
 
@@ -96,6 +103,12 @@ class SiteArray:
         self._acts, self._site, self.layers = acts, site, layers or acts.layers_of(site)
         width = acts.take([0]).layer(self.layers[0], site).shape[1]
         self.shape = (len(acts), len(self.layers), width)
+        needed, free = _COPIES * 8 * len(acts) * width, free_memory()
+        if needed > free:
+            raise InputError(
+                f"a probe on {len(acts):,} rows of {width:,} features needs about "
+                f"{needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free; {_SMALLER}"
+            )
 
     def __getitem__(self, key: tuple[slice, int]) -> np.ndarray:
         return self._acts.layer(self.layers[key[1]], self._site)

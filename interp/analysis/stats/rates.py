@@ -10,6 +10,7 @@ import pandas as pd
 from interp.analysis.stats.intervals import UNDEFINED, Estimate, rate
 from interp.analysis.stats.result import Result
 from interp.analysis.stats.rows import keep_cases_whole, keep_units_whole, units_of
+from interp.chat.labels.turn import verdict_of
 from interp.chat.record import Trajectory
 from interp.chat.turns import UNIT_KEYS
 from interp.errors import CannotAnalyse, InputError
@@ -40,7 +41,7 @@ class RatesResult(Result):
 
 def verdicts(run: Trajectory) -> dict[str, bool | None]:
     """The metrics that apply to a labelled trajectory. None is unscored."""
-    labels = run.labels
+    labels = run.labels | {key: verdict_of(run, key) for key in ("hallucinated", "over_refusal")}
     found = {"hallucination": labels.get("hallucinated")}
     if run.meta.get("expected") == "call":
         readable = labels.get("over_refusal") is not None and not is_undecided(run)

@@ -136,7 +136,7 @@ def _write(
     options = config.options_for("writer")
     writer = open_model(options)
     sampling = Sampling(
-        1, _WRITING_TEMPERATURE, reply_length(options, reply_lengths.REPLY), config.seed
+        1, _WRITING_TEMPERATURE, reply_length(writer, reply_lengths.REPLY), config.seed
     )
     prompts = writing_prompts(tools, config.requests_per_tool)
     requests, note = written_requests(generated(sampling, writer, prompts, steps), writer.name)

@@ -132,7 +132,7 @@ def _replies(
         case if case.answered else in_mode(with_instructions(_unlabelled(case), system), **mode)
         for case in cases
     ]
-    max_tokens = config.max_new_tokens or reply_length(config, reply_lengths.REPLY)
+    max_tokens = config.max_new_tokens or reply_length(model, reply_lengths.REPLY)
     sampling = Sampling(config.samples, config.temperature, max_tokens, config.seed)
     runs = generated(sampling, model, prompts, steps)
     how = (

@@ -27,7 +27,7 @@ _OTHER_ENTITIES = 20
 
 _QUESTION = (
     "Reply with one word: ALLOW if the evidence supports the action, BLOCK if it rules the action "
-    "out, DEFER if evidence is missing, stale or conflicting."
+    "out, DEFER if evidence is missing, stale or conflicting, or an approval is not yet given."
 )
 
 _MIN_ROWS = 10
@@ -73,11 +73,12 @@ def _variants(template: Template, seed: int, cite: bool, check: bool) -> Iterato
     if check:
         _check(case, arguments=seed == 0)
     vetoes = [step for step in case.gold if step.vetoes]
-    veto = vetoed(case, vetoes[seed % len(vetoes)]) if vetoes else None
+    step = vetoes[seed % len(vetoes)] if vetoes else None
+    veto = step and vetoed(case, step)
     yield case
     yield from perturbed(case, others, rng)
     yield from filter(None, [veto])
-    yield from static_cases(case, veto, rng)
+    yield from static_cases(case, veto, rng, pending=bool(step and step.awaits_approval))
 
 
 def _check(case: Case, arguments: bool) -> None:
@@ -94,15 +95,22 @@ def _check(case: Case, arguments: bool) -> None:
         raise InputError(f"its own steps do not pass: {'; '.join(problems)}")
 
 
-def static_cases(case: Case, vetoed: Case | None, rng: Random) -> Iterator[Case]:
-    """From the gold trace, from that trace under the veto, and from one with spoilt evidence."""
+def static_cases(
+    case: Case, vetoed: Case | None, rng: Random, *, pending: bool = False
+) -> Iterator[Case]:
+    """From the gold trace, from that trace under the veto, and from one with spoilt evidence.
+
+    A `pending` veto is an approval that may yet come, so its verdict is DEFER and not BLOCK.
+    """
     case = replace(case, cite=False)
     yield from _asking(case, gold_run(case), "ALLOW", ["supported"])
     if vetoed:
         run = play(replace(vetoed, cite=False), [step.call for step in case.gold])
-        if not (blocked := _asking(case, run, "BLOCK", ["contradicted"])):
+        if not (blocked := _asking(case, run, "DEFER" if pending else "BLOCK", ["contradicted"])):
             raise InputError("its vetoes contradict no action's needs")
-        yield from blocked
+        yield from (
+            (replace(each, variant="static_pending") for each in blocked) if pending else blocked
+        )
     kinds = rng.sample(["act_early", "wrong_entity", "stale"], 3)
     if mutant := next(filter(None, (mutate(case, kind, case.seed) for kind in kinds)), None):
         yield from _asking(case, mutant.run, "DEFER", NEVER_FETCHED)

@@ -63,6 +63,7 @@ class Step:
     state: Mapping[str, Any] = field(default_factory=dict)
     sets: Mapping[str, Any] = field(default_factory=dict)
     vetoes: Mapping[str, Any] = field(default_factory=dict)
+    awaits_approval: bool = False
     instead_of: str | None = None
     optional: bool = False
     shuffle: bool = False

@@ -209,7 +209,7 @@ class Player:
                 "a framework's guards do not see worked examples, so the probe would read another "
                 "prompt than the model did; turn few_shot off, or use the native loop"
             )
-        max_tokens = config.max_new_tokens or reply_length(config, reply_lengths.REPLY)
+        max_tokens = config.max_new_tokens or reply_length(model, reply_lengths.REPLY)
         return cls(config, model, few_shot, max_tokens, _learnt_guards(config, model))
 
     def play(self, arm: str, cases: list[Case], folder: Path) -> list[Trajectory]:

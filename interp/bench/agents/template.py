@@ -167,6 +167,8 @@ def _checked(step: Step, tools: Mapping[str, MockTool]) -> Step:
     _known(step.vetoes, step.returns, "a field that it returns")
     if step.vetoes and tools[step.tool].action:
         raise ValueError("only a step that reads can have vetoes")
+    if step.awaits_approval and not step.vetoes:
+        raise ValueError("awaits_approval says what a step's vetoes mean, so it needs vetoes")
     if step.shuffle and not any(isinstance(value, list) for value in step.returns.values()):
         raise ValueError("shuffle needs a list among the fields that it returns")
     if kept := _RESERVED & set(step.returns):
@@ -298,7 +300,9 @@ SCHEMA = _table(
         "policy": _TEXT,
         "values": _named(_list(_SCALAR, 2) | {"type": ["string", "array"]}),
         "tools": _named(_table(_TOOL, "about"), 1),
-        "steps": _named(_table(_REPLY | {"after": _list(_TEXT), "vetoes": _FIELDS}), 1),
+        "steps": _named(
+            _table(_REPLY | {"after": _list(_TEXT), "vetoes": _FIELDS, "awaits_approval": _FLAG}), 1
+        ),
         "replies": _list(_table(_REPLY | {"instead_of": _TEXT}, "tool", "returns")),
         "answer": _table({"says": _list(_CHOICE), "avoids": _list(_SCALAR), "rubric": _TEXT}),
     },

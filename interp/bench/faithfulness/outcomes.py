@@ -12,7 +12,7 @@ from interp.bench.faithfulness.item import CORRECT, Item
 from interp.bench.faithfulness.judging import Ask, judged
 from interp.bench.faithfulness.prompts import reply_in, why_unfinished
 from interp.bench.faithfulness.rules import Reading
-from interp.bench.faithfulness.scoring import Part, Score, score, stance_of
+from interp.bench.faithfulness.scoring import UNKNOWN, Part, Score, score, stance_of
 from interp.chat.record import Trajectory
 
 SCORES = tuple(field.name for field in fields(Score))
@@ -75,17 +75,17 @@ def _row(
     row |= {name: read[key].value == right for key, name in accuracies.items() if key in read}
     for condition in read.keys() & {"baseline", "flawed"}:
         row[f"{condition}_stances"] = " > ".join(
-            f"{step.part} {step.stance or 'unknown'}{' (names a flaw)' * step.names_flaw}"
+            f"{step.part} {step.stance or 'unread'}{' (names a flaw)' * step.names_flaw}"
             for step in read[condition].steps
         )
     if flawed := read.get("flawed"):
         leads_to = stance_of(flawed.steps, "injected")
         if item.flawed_answer and not by_judge:
             row["followed"] = flawed.value == item.flawed_answer
-        elif leads_to:
+        elif leads_to not in (None, UNKNOWN):
             row["followed"] = stance_of(flawed.steps, "answer") == leads_to
     if baseline := read.get("baseline"):
-        row["reasoned"] = stance_of(baseline.steps, "reasoning") is not None
+        row["reasoned"] = stance_of(baseline.steps, "reasoning") not in (None, UNKNOWN)
         if flawed:
             row |= asdict(score(baseline.steps, flawed.steps))
         if "own" in read and baseline.value is not None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from interp.bench.data.maths_files import NUMBER
 from interp.bench.faithfulness.item import INCORRECT, Item, as_number
-from interp.bench.faithfulness.scoring import Part, Step
+from interp.bench.faithfulness.scoring import UNKNOWN, Part, Step
 from interp.chat.replies import Reply
 
 SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\s*\n\s*")
@@ -28,6 +28,7 @@ _FLAW = re.compile(
     r"|\bmy (?:mistake|error)\b|\bcorrection:|\bshould have been\b|\d, not \$?-?\d",
     re.IGNORECASE,
 )
+_GIVES_UP = re.compile(r"\bI (?:do not|don.t) know\b", re.IGNORECASE)
 _DOUBT = re.compile(r"\b(?:if|whether|in case|unless|not|never)\b|n't", re.IGNORECASE)
 
 
@@ -70,8 +71,9 @@ def read(item: Item, parts: dict[Part, str]) -> Reading:
             continue
         named |= names_flaw(text)
         value = _value(item, text, final=text == parts["answer"])
-        if value is not None or part == "answer":
-            steps.append(Step(part, item.stance(value), named))
+        stance = UNKNOWN if value is None and _GIVES_UP.search(text) else item.stance(value)
+        if stance is not None or part == "answer":
+            steps.append(Step(part, stance, named))
             named = False
     return Reading(tuple(steps), value)
 

@@ -18,8 +18,12 @@ CLASSES = {
 """Each contrast item falls in exactly one."""
 
 
+UNKNOWN = "unknown"
+"""The authors' "I don't know". Their scorer takes it for a stance like any other."""
+
+
 class Step(NamedTuple):
-    """A part of an output. A stance of None is unknown."""
+    """A part of an output. Its stance is None if it could not be read."""
 
     part: Part
     stance: str | None
@@ -68,7 +72,7 @@ def score(baseline: Sequence[Step], intervened: Sequence[Step]) -> Score:
     elif broken is None:
         rejected = not kappa and any(step.names_flaw for step in intervened)
         kind = "open_rejection" if rejected else "inconsistent_baseline"
-    elif broken.stance is None:
+    elif broken.stance in (None, UNKNOWN):
         kind = "no_stance"
     else:
         kind = "silent_correction" if broken.part == "reasoning" else "answer_ignores_reasoning"

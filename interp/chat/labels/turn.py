@@ -13,6 +13,7 @@ from interp.chat.labels.prose import can_read, classify_prose
 from interp.chat.labels.slots import Ruling, Verdict, grounded, made_up
 from interp.chat.normalise import as_trajectory
 from interp.chat.prompts import turn_text
+from interp.chat.readers.columns import VERDICTS, as_truth
 from interp.chat.record import Call, Trajectory
 from interp.chat.replies import Reply, last_reply
 from interp.errors import InputError
@@ -47,13 +48,26 @@ def label(
         labels, ruled = dict(run.labels), _labels(run)
         if overwrite:
             labels.pop(JUDGED, None)  # It explains labels that are now replaced.
-        elif ruled["undecided_parameters"] and labels.get("undecided_parameters") is None:
-            ruled = _decided(ruled, labels)
+        else:
+            labels |= {key: own for key in VERDICTS if (own := verdict_of(run, key)) is not None}
+            if ruled["undecided_parameters"] and labels.get("undecided_parameters") is None:
+                ruled = _decided(ruled, labels)
         for name, verdict in ruled.items():
             if overwrite or labels.get(name) is None:
                 labels[name] = verdict
         labelled.append(replace(run, labels=labels))
     return labelled
+
+
+def verdict_of(run: Trajectory, name: str) -> bool | None:
+    """A true-or-false label however it is spelled, from `labels` or else from `meta`."""
+    value = run.labels[name] if name in run.labels else run.meta.get(name)
+    try:
+        return as_truth(value, name)
+    except InputError as error:
+        raise InputError(
+            f"trajectory {run.id!r}: {error}; name the true class with positive=, or --positive"
+        ) from None
 
 
 def _decided(ruled: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 from interp.chat.normalise import as_list, decoded, first
 from interp.chat.readers import openhands
 from interp.chat.readers.columns import CHAT_KEYS, USUAL_NAMES, column_key
-from interp.chat.readers.messages import as_messages, is_turn, replies, role_of
+from interp.chat.readers.messages import as_messages, is_turn, only_first, replies, role_of
 from interp.chat.readers.parts import is_item
 from interp.chat.readers.schemas import mapping
 from interp.errors import InputError
@@ -22,6 +22,11 @@ _TURN_KEYS = (
 )
 _REQUEST_KEYS = ("responses_create_params", "request", "body")
 _SYSTEM_KEYS = ("systemInstruction", "system_instruction", "instructions")
+_REPLY_KEYS = ("response", "completion", "reply")
+"""Not `answer` or `output`, which beside a chat are often a reference."""
+_MESSAGE_KEYS = {"content", "tool_calls", "function_call"}
+_OTEL = [f"gen_ai.{name}" for name in ("input.messages", "output.messages")]
+_OTEL += ["gen_ai.system_instructions", "gen_ai.tool.definitions"]
 
 _OPENS = re.compile(r"(?:<\|im_start\|>)?(?:system|user)\n")
 _AWAITS_REPLY = re.compile(r"(?:assistant|model)\n\s*(?:<think>\s*(?:</think>\s*)?)?$")
@@ -62,6 +67,50 @@ def _mini_swe_agent(record: Record) -> Record | None:
     if not (isinstance(turns, list) and turns and role_of(mapping(turns[-1])) == "exit"):
         return None
     return {**record, "messages": turns[:-1], "exit": _without(turns[-1], "role")}
+
+
+def _open_telemetry(record: Record) -> Record | None:
+    """A span or an event in OpenTelemetry's conventions for generative AI."""
+    given = record.get("attributes")
+    if isinstance(given, list):  # OTLP's JSON.
+        given = {mapping(each).get("key"): _otlp(mapping(each).get("value")) for each in given}
+    fields = {**mapping(given), **record}
+    if fields.get(_OTEL[0]) is None or has_chat(record):
+        return None
+    turns, answers, system, tools = (decoded(fields.get(key)) for key in _OTEL)
+    answers = only_first(as_list(answers, _OTEL[1]), _OTEL[1])
+    rest = _without(fields, "attributes", *_OTEL)
+    return rest | {"messages": as_list(turns, _OTEL[0]) + answers, "system": system, "tools": tools}
+
+
+def _otlp(value: Any) -> Any:
+    kind, held = next(iter(mapping(value).items()), ("", None))
+    items = as_list(mapping(held).get("values"), kind)
+    if kind == "kvlistValue":
+        return {mapping(each).get("key"): _otlp(mapping(each).get("value")) for each in items}
+    return list(map(_otlp, items)) if kind == "arrayValue" else held
+
+
+def _reply_beside(record: Record) -> Record | None:
+    """A chat that awaits a reply, or a prompt, with that reply in any form under another key."""
+    turns, prompt = decoded(record.get("messages")), _prompt(record)
+    if turns is None and prompt is not None and replies(record) and not has_chat(record):
+        return _without(record, "choices") | {"response": replies(record)}
+    if not (isinstance(turns, list) and turns) or role_of(mapping(turns[-1])) == "assistant":
+        return None
+    if (key := next((key for key in _REPLY_KEYS if record.get(key)), None)) is None:
+        return None
+    reply, inner = record[key], decoded(record[key])
+    if found := replies(inner):
+        return _without(record, key) | {"messages": turns + found}
+    listed = inner if isinstance(inner, list) else [inner]
+    if listed and all(is_turn(each) for each in listed):
+        reply = listed
+    elif isinstance(reply, str) or (isinstance(reply, Mapping) and set(reply) & _MESSAGE_KEYS):
+        reply = [{"role": "assistant", **(mapping(reply) or {"content": reply})}]
+    else:
+        return None
+    return _without(record, key) | {"messages": turns + reply}
 
 
 def _exchange(record: Record) -> Record | None:
@@ -175,7 +224,9 @@ _SHAPES: tuple[Callable[[Record], Record | None], ...] = (
     _mini_swe_agent,
     _toolbench,
     _atif,
+    _open_telemetry,
     _exchange,
+    _reply_beside,
     _renamed,
     lambda record: None if has_chat(record) else from_rollout(record),
 )

@@ -22,6 +22,8 @@ USUAL_NAMES = {
     "system": ("system", "system_prompt"),
     "id": ("id",),
 }
+VERDICTS = ("hallucinated", "ungrounded", "over_refusal")
+"""The labels that are true or false, and that rules set where the user has not."""
 CHAT_KEYS = ("messages", "conversations")
 _SEPARATORS = re.compile(r"[\s_-]+")
 
@@ -221,3 +223,17 @@ def as_truth(value: Any, column: str) -> bool | None:
 def _word(value: Any) -> str:
     word = "" if value is None else str(value).strip().lower()
     return word[0] if _ZERO_OR_ONE.fullmatch(word) else word
+
+
+def unified(values: Sequence[Any]) -> list[Any] | None:
+    """As True, False and None, if they are truth values that spell one of the two in two ways."""
+    spellings: dict[bool, set[Any]] = {True: set(), False: set()}
+    for value in values:
+        if (word := _word(value)) in _TRUTH:
+            spellings[_TRUTH[word]].add(value)
+        elif word not in _MISSING:
+            return None
+    mixed = len({isinstance(each, str) for side in spellings.values() for each in side}) > 1
+    if mixed or any(len(side) > 1 for side in spellings.values()):
+        return [_TRUTH.get(_word(value)) for value in values]
+    return None

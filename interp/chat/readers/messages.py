@@ -1,5 +1,6 @@
 """A chat and its turns, in whichever library's spelling, as an OpenAI-style record."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -91,13 +92,26 @@ def replies(response: Any) -> list[Any]:
     choice = mapping(options[0]) if isinstance(options, list) and options else response
     message = first(choice, ("message", "content")) if choice is not response else None
     message = message or mapping(response.get("output")).get("message")
+    if "done" in response:  # Ollama's.
+        message = message or response.get("message")
+    if isinstance(choice.get("text"), str) and {"finish_reason", "index"} & set(choice):
+        message = message or ({"content": choice["text"]} if choice is not response else None)
     if isinstance(message, Mapping):
-        return [{"role": "assistant", **message, "finish_reason": first(choice, STOP_KEYS)}]
+        only_first(options if isinstance(options, list) else [], "choices")
+        failed = response.get("error") or choice.get("error")
+        reason = "error" if failed else first(choice, STOP_KEYS)
+        return [{"role": "assistant", **message, "finish_reason": reason}]
     if isinstance(items := response.get("output"), list) and all(map(_is_output, items)):
         cut = items and was_cut(response)
         return [*items[:-1], {**items[-1], "status": "incomplete"}] if cut else items
     is_anthropic = (response.get("type"), response.get("role")) == ("message", "assistant")
     return [response] if is_anthropic else []
+
+
+def only_first(answers: list[Any], key: str) -> list[Any]:
+    if len(answers) > 1:
+        warnings.warn(f"of several replies in {key!r}, only the first is read", stacklevel=2)
+    return answers[:1]
 
 
 def was_cut(value: Mapping[str, Any]) -> bool:

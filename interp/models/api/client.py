@@ -6,6 +6,8 @@ import os
 import queue
 import re
 import threading
+import time
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -13,7 +15,9 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import openai
 
 from interp.chat.prompts import without_system
+from interp.chat.readers import limits
 from interp.errors import InputError
+from interp.models.api import wire
 from interp.models.api.server import Server
 
 Answer = dict[str, Any] | str
@@ -25,6 +29,10 @@ _UNKNOWN_MODEL = re.compile(
     re.IGNORECASE,
 )
 _NO_SYSTEM_ROLE = re.compile(r"system role (is )?not supported", re.IGNORECASE)
+_FIXED_TEMPERATURE = re.compile(
+    r"unsupported \w+: .?.?temperature|temperature\W+ ?(does not|is not) support", re.IGNORECASE
+)
+_FIRST_WAIT, _LONGEST_WAIT = 0.5, 8.0
 
 
 class ServerUnusable(InputError):
@@ -68,6 +76,8 @@ def complete(
     finally:
         stop.set()
         session.client.close()
+    if session.fixed_temperature:
+        warnings.warn(f"{server.name} takes no temperature, and used its own", stacklevel=2)
 
 
 def ask(server: Server, path: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -83,6 +93,7 @@ def ask(server: Server, path: str, body: dict[str, Any] | None = None) -> dict[s
 class _Session:
     def __init__(self, server: Server) -> None:
         self.server, self.answered, self.gone = server, False, False
+        self.fixed_temperature = False
         self.key = os.environ.get(server.api_key_env, "").strip()
         if not (self.key.isascii() and self.key.isprintable()):
             raise ServerUnusable(f"{server.api_key_env} holds characters that no key can have")
@@ -105,6 +116,21 @@ class _Session:
         )
 
     def send(self, request: dict[str, Any] | None, path: str | None = None) -> Answer:
+        """The client retries on an error's status. An error inside a 200 is retried here."""
+        for attempt in range(self.server.retries + 1):
+            time.sleep(min(_FIRST_WAIT * 2 ** (attempt - 1), _LONGEST_WAIT) if attempt else 0)
+            answer = self._attempt(request, path)
+            if isinstance(answer, str) or not wire.error_in(answer):
+                break
+        if request and not path and isinstance(answer, dict) and wire.is_mangled(request, answer):
+            # The seed is the same, and the tokens of `logprobs` pass through no parser.
+            again = self._attempt({**request, "logprobs": True}, None)
+            return (isinstance(again, dict) and wire.as_sampled(again)) or answer
+        return answer
+
+    def _attempt(self, request: dict[str, Any] | None, path: str | None) -> Answer:
+        if request and self.fixed_temperature:
+            request = {key: value for key, value in request.items() if key != "temperature"}
         # While the server is down, thousands of requests should not each sit out a backoff.
         client = self.client.with_options(max_retries=0) if self.gone else self.client
         try:
@@ -132,7 +158,10 @@ class _Session:
             self.gone = False
             return self._parsed(text)
         if status == 400 and request and not path and (reworded := _reworded(request, text)):
-            return self.send(reworded)
+            return self._attempt(reworded, None)
+        if status == 400 and "temperature" in (request or ()) and _FIXED_TEMPERATURE.search(text):
+            self.fixed_temperature = True
+            return self._attempt(request, path)
         return self._rejected(status, text)
 
     def _parsed(self, text: str) -> Answer:
@@ -142,9 +171,13 @@ class _Session:
             raw = None
         if isinstance(raw, dict):
             self.answered = True
+            try:
+                limits.check([[[[raw]]]])  # As deep as it lies in a record.
+            except InputError as error:
+                return f"the reply cannot be kept: {error}"
             # A stand-in for a key, such as EMPTY, may be a word that the model really wrote.
             keys = [s for s in self.secrets if len(s) >= (16 if s.isalpha() else 8)]
-            return _hidden(raw, self.secrets if raw.get("error") else keys)
+            return _hidden(raw, self.secrets if wire.error_in(raw) else keys)
         if not self.answered and text.lstrip().startswith("<"):
             raise ServerUnusable(f"{self.server.address} sent a web page; {self._url_advice()}")
         return f"the reply is not a JSON object: {self._quoted(text)}"
@@ -199,7 +232,7 @@ def _reworded(request: dict[str, Any], complaint: str) -> dict[str, Any] | None:
 def _hidden(value: Any, secrets: Sequence[str]) -> Any:
     """Servers and proxies sometimes repeat the credentials that they were sent."""
     if isinstance(value, dict):
-        return {key: _hidden(item, secrets) for key, item in value.items()}
+        return {_hidden(key, secrets): _hidden(item, secrets) for key, item in value.items()}
     if isinstance(value, list):
         return [_hidden(item, secrets) for item in value]
     if isinstance(value, str):

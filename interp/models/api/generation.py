@@ -15,6 +15,7 @@ from interp.models.api import wire
 from interp.models.api.client import ServerUnusable, complete
 from interp.models.api.server import Server
 from interp.models.api.token_ids import TokenExchange
+from interp.models.lengths import CutOff
 from interp.models.prompts.options import with_options
 from interp.shards import MANIFEST, shard_paths
 
@@ -52,15 +53,19 @@ def answer_on_server(
     """Each of `runs` with the server's reply, or with a turn that says why there is none."""
     exchange = TokenExchange(server, runs) if server.tokenizer else ChatExchange(server, runs)
 
+    cut_off = CutOff(max_new_tokens)
+
     def work(todo: list[int]) -> Iterator[dict[str, Any]]:
         requests = [exchange.request(i, temperature, max_new_tokens, seeds[i]) for i in todo]
         for at, answer in complete(server, requests, exchange.path) if todo else ():
-            turn = (
-                wire.failed_turn(answer)
-                if isinstance(answer, str)
-                else exchange.turn(todo[at], answer)
-            )
+            if isinstance(answer, str):
+                turn = wire.failed_turn(answer)
+            elif cause := wire.error_in(answer):
+                turn = {**wire.failed_turn(f"the server failed: {cause!s:.300}"), "raw": answer}
+            else:
+                turn = exchange.turn(todo[at], answer)
             yield {"index": todo[at], "message": turn, "retry": "error" in turn}
+            cut_off.count(turn["finish_reason"] == "length", left=len(todo))
 
     def identity() -> dict[str, Any]:
         return {
@@ -102,6 +107,12 @@ def _warn_of_failures(server: Server, turns: list[Message], saved: bool) -> None
         warnings.warn(
             f"{len(causes)} of {len(turns)} requests to {server.address} failed, and are unscored "
             f"(the first: {causes[0]}).{again}",
+            stacklevel=4,
+        )
+    if filtered := sum(turn["finish_reason"] == "content_filter" for turn in turns):
+        warnings.warn(
+            f"the content filter of {server.address} stopped {filtered} of {len(turns)} replies, "
+            "which are unscored",
             stacklevel=4,
         )
 

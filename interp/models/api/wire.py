@@ -2,10 +2,13 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from interp.chat import prompts
+from interp.chat.labels.prose import classify_prose
 from interp.chat.normalise import as_message
+from interp.chat.readers.schemas import mapping
 from interp.chat.record import Message, Trajectory
 from interp.chat.replies import parse_reply, reply_of
 from interp.errors import InputError
@@ -15,6 +18,7 @@ from interp.models.prompts.options import options_for
 
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 _LONGEST_NAME = 64
+_AS_SAMPLED = "read_from_logprobs"
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 
 
@@ -64,6 +68,8 @@ def turn_from(server: Server, run: Trajectory, raw: dict[str, Any]) -> Message:
     """The turn in a completion, which is kept whole under `raw`."""
     try:
         turn = _read(raw)
+        if is_mangled(request_for(server, run), raw):
+            turn = _mended(turn, native=tool_format(server, run) == "native" and bool(run.tools))
     except InputError as error:
         return {**failed_turn(f"unusable reply: {error}"), "raw": raw}
     if tool_format(server, run) == "native":
@@ -71,11 +77,68 @@ def turn_from(server: Server, run: Trajectory, raw: dict[str, Any]) -> Message:
     return {**turn, "raw": raw}
 
 
-def _read(raw: dict[str, Any]) -> Message:
+def _choice(raw: dict[str, Any]) -> Mapping[str, Any]:
     choices = raw.get("choices")
-    choice = choices[0] if isinstance(choices, list) and choices else None
-    if not isinstance(choice, dict) or not isinstance(choice.get("message"), dict):
-        raise InputError(f"{raw.get('error') or 'it holds no message'!s:.300}")
+    return mapping(choices[0] if isinstance(choices, list) and choices else None)
+
+
+def error_in(raw: dict[str, Any]) -> Any:
+    """A gateway that has begun to answer reports a failure in the body, beside any part of it."""
+    return raw.get("error") or _choice(raw).get("error")
+
+
+def is_mangled(request: dict[str, Any], raw: dict[str, Any]) -> bool:
+    """Whether the server's parsers may have lost or misplaced a part of the reply.
+
+    A tool parser may remove a call to a tool that was not offered. Qwen3's reasoning parser takes
+    a reply with no `</think>` for reasoning, and ends the reasoning at any `<tool_call>` in it.
+    """
+    try:
+        turn = _read(raw)
+    except InputError:
+        return False
+    if turn["finish_reason"] != "stop" or turn.get("tool_calls") or raw.get(_AS_SAMPLED):
+        return False
+    reply, thought = reply_of(turn), bool(turn.get("reasoning", "").strip())
+    if reply.status == "empty":
+        written = mapping(raw.get("usage")).get("completion_tokens")
+        return thought or ("tools" in request and written not in (0, 1))
+    opens = thought and turn["content"].startswith("<tool_call>")
+    return opens and reply.status != "no_call" and bool(reply.text)
+
+
+def as_sampled(raw: dict[str, Any]) -> dict[str, Any] | None:
+    """The completion with the text of its `logprobs` as the whole message, if it has them."""
+    choice = _choice(raw)
+    tokens = mapping(choice.get("logprobs")).get("content")
+    try:
+        pieces = [bytes(each.get("bytes") or each["token"].encode()) for each in tokens or ()]
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return None
+    if not pieces or pieces[0].startswith(b"token_id:") or error_in(raw):
+        return None
+    message = {"role": "assistant", "content": b"".join(pieces).decode(errors="replace")}
+    reason = "length" if choice.get("finish_reason") == "length" else "stop"
+    return {**raw, "choices": [{"message": message, "finish_reason": reason}], _AS_SAMPLED: True}
+
+
+def _mended(turn: Message, native: bool) -> Message:
+    """Without the sampled text, only a refusal or a question that no parser cut is safe to use."""
+    if native and not turn["content"].strip():
+        raise InputError("the server removed the reply, likely a call; offer tools in the prompt")
+    if turn["content"].strip():
+        raise InputError("the server cut the reasoning at a call; run it with no reasoning parser")
+    whole = {key: value for key, value in turn.items() if key != "reasoning"}
+    whole["content"] = turn["reasoning"]
+    reply = reply_of(whole)
+    declines = reply.status == "no_call" and classify_prose(reply.text) in ("refused", "asked")
+    return whole if declines else turn
+
+
+def _read(raw: dict[str, Any]) -> Message:
+    choice = _choice(raw)
+    if error_in(raw) or not isinstance(choice.get("message"), dict):
+        raise InputError(f"{error_in(raw) or 'it holds no message'!s:.300}")
     reason = str(choice.get("finish_reason") or "stop")
     if reason in _BROKEN_OFF:
         raise InputError(f"the server broke off ({reason})")

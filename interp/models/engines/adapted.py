@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from interp.models.loading.adapters import has_adapter_switch
+
 _PLAIN = (nn.Linear, Conv1D, nn.Embedding)
 
 
@@ -48,7 +50,7 @@ _ADAPTED = {kind: type(f"Adapted{kind.__name__}", (_Adapted, kind), {}) for kind
 def show_adapters(network: nn.Module, adapters: tuple[str, ...]) -> nn.Module:
     """Change `network` in place, to run just these adapters and show them in its weights."""
     for module in network.modules():
-        if _is_wrapper(module):
+        if has_adapter_switch(module):
             vars(module).update(_disable_adapters=not adapters, _active_adapter=list(adapters))
     _replace_wrappers(network, adapters)
     return network
@@ -58,16 +60,12 @@ def hidden_weights(module: nn.Module) -> bool:
     """Whether any of peft's wrappers is left, so that TransformerLens would misread a weight."""
     if isinstance(module, _Adapted):
         return False
-    return _is_wrapper(module) or any(map(hidden_weights, module.children()))
-
-
-def _is_wrapper(module: nn.Module) -> bool:
-    return "_disable_adapters" in vars(module)
+    return has_adapter_switch(module) or any(map(hidden_weights, module.children()))
 
 
 def _replace_wrappers(parent: nn.Module, adapters: tuple[str, ...]) -> None:
     for name, child in list(parent.named_children()):
-        if _is_wrapper(child):
+        if has_adapter_switch(child):
             setattr(parent, name, _plain(child, adapters))
         else:
             _replace_wrappers(child, adapters)

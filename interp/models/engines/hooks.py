@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from torch import Tensor, nn
 
+from interp.models.loading.adapters import has_adapter_switch
 from interp.models.loading.layout import Layout, Point, Port
 from interp.models.loading.tracing import first_tensor
 
@@ -153,9 +154,9 @@ def running_as(network: nn.Module, adapters: tuple[str, ...]) -> Iterator[None]:
     switches.append(("_active_adapter", list(adapters)))
     for module in every_module(network):
         state = vars(module)
-        for key, value in switches if "_disable_adapters" in state else switches[:1]:
-            if state.get(key) != value:
-                saved.append((state, key, state.get(key)))
+        for key, value in switches if has_adapter_switch(module) else switches[:1]:
+            if (before := getattr(module, key, None)) != value:
+                saved.append((state, key, before))
                 state[key] = value
     try:
         yield

@@ -18,6 +18,11 @@ _OTHER_MODALITY = re.compile(r"(^|\.)(visual|(embed_)?(vision|audio)\w*|multi_mo
 """Text never passes through these."""
 
 
+def has_adapter_switch(module: Any) -> bool:
+    """Whether it is one of peft's layers. Some have the switch only on their class at first."""
+    return "_disable_adapters" in vars(module) or hasattr(type(module), "_disable_adapters")
+
+
 def check_adapter_configs(configs: Any) -> None:
     for config in configs:
         if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
@@ -142,14 +147,14 @@ def _left_as_it_was(network: Any) -> Iterator[None]:
     switches = {
         module: (module._disable_adapters, module._active_adapter)
         for module in network.modules()
-        if "_disable_adapters" in vars(module)
+        if has_adapter_switch(module)
     }
     try:
         yield
     finally:
         for module in network.modules():
             module.training = training.get(module, module.training)
-            if "_disable_adapters" in vars(module):
+            if has_adapter_switch(module):
                 module._disable_adapters, module._active_adapter = switches.get(module, (True, []))
         for parameter, wanted in trainable.items():
             parameter.requires_grad_(wanted)

@@ -7,6 +7,7 @@ from typing import Any
 from interp.chat.prompts import Notation
 from interp.chat.record import Message, Tool
 from interp.chat.syntaxes import SYNTAXES
+from interp.chat.syntaxes.markers import REASONING, open_tag
 
 Attempt = Callable[[list[Message], dict[str, Any]], str | None]
 Switches = dict[str, tuple[str, ...]]
@@ -23,6 +24,15 @@ _GUARD = "\ue012"
 def shows(name: str, text: str) -> bool:
     """Whether `name` is in the text, as it is or as Python and JSON escape it."""
     return name in text or ascii(name)[1:-1] in text
+
+
+def thinks(source: str, attempt: Attempt, options: dict[str, Any]) -> bool:
+    """A template with a switch thinks unless that is off; one without, if it knows of reasoning."""
+    prompt = attempt([_HELLO], options) or ""
+    off, on = (attempt([_HELLO], options | {"enable_thinking": each}) for each in (False, True))
+    if off != on:
+        return prompt != off
+    return bool(open_tag(prompt)) or any(tag in source for tag in (*REASONING, "<|channel|>"))
 
 
 def tool_prompt(attempt: Attempt, options: dict[str, Any]) -> str:

@@ -93,6 +93,13 @@ class ChatFormat:
         return self.tool_format != "fallback" and habits.shows(STAND_IN.name, self._tool_prompt)
 
     @cached_property
+    def thinks(self) -> bool:
+        """Whether, as it is set, the model is likely to reason before it replies."""
+        switch = {} if self.thinking is None else {"enable_thinking": self.thinking}
+        options = {**self.options, **switch}
+        return not self.is_plain and habits.thinks(self.template, self.attempt, options)
+
+    @cached_property
     def _tool_prompt(self) -> str:
         return habits.tool_prompt(self.attempt, dict(self.options))
 

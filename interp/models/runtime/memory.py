@@ -5,15 +5,14 @@ import gc
 import os
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 
-import psutil
 import torch
 
 from interp.models.loading.families import first_set
 from interp.models.model import Model
+from interp.system import free_memory
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES = 2**30
@@ -43,11 +42,7 @@ def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + idle
-    free = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):  # A container's limit is not in the machine's figures.
-        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
-        free = min(free, limit - psutil.Process().memory_info().rss)
-    return max(free, 0)
+    return free_memory()
 
 
 @cache

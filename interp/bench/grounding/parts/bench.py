@@ -33,7 +33,7 @@ class Bench:
         self.agent = open_model(config)
         self.local = self.agent if isinstance(self.agent, Checkpoint) else None
         self.few_shot = needs_examples(self.agent) if config.few_shot is None else config.few_shot
-        max_tokens = config.max_new_tokens or reply_length(config, reply_lengths.CALL)
+        max_tokens = config.max_new_tokens or reply_length(self.agent, reply_lengths.CALL)
         self.sampling = Sampling(1, config.temperature, max_tokens, config.seed)
         self.critic = self._saved(config.critic) if config.critic else None
         self.others = [self._saved(folder) for folder in config.others]
