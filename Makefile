@@ -7,7 +7,7 @@ CHECK_PYTHON := import sys; sys.version_info >= (3, 11) or sys.exit( \
 	"interp needs Python 3.11 or later, but %s is %s. Name another: make PYTHON=python3.11" \
 	% (sys.executable, sys.version.split()[0]))
 
-.PHONY: demo test test-fast lint benchmarks lab notebooks figures api
+.PHONY: demo test test-fast lint benchmarks lab notebooks figures drift api
 # Two installs must not write to one environment at once, and timings need a quiet machine.
 .NOTPARALLEL:
 
@@ -37,6 +37,10 @@ notebooks: $(VENV)/.notebooks-installed
 
 figures: $(VENV)/.core-installed
 	$(BIN)/interp figures figures
+
+drift: $(VENV)/.dev-installed
+	$(BIN)/interp train drift figures/drift/config.toml --out runs/drift-again \
+		--keep-in runs/drift-again/checkpoints
 
 api: $(VENV)/.dev-installed
 	$(BIN)/python -m docs.make_api

@@ -267,6 +267,7 @@ def _f4(results: Results, test: F4) -> Tested:
 
     late, early = (score(site=("resid_mid", "resid_post"), depth=d) for d in ("late", "early"))
     components = score(site=("attn_out", "mlp_out"))
+    as_deep = score(site=("attn_out", "mlp_out"), depth="late")
     parts = [
         Part(f"late residual discrimination at {test.position}", jackknifed(late), test.threshold),
         Part("the same, less early layers'", jackknifed(late - early), test.gap_threshold),
@@ -274,6 +275,7 @@ def _f4(results: Results, test: F4) -> Tested:
             "less that of attn_out and mlp_out", jackknifed(late - components), test.gap_threshold
         ),
         Part("less the best text baseline's", jackknifed(late - score(site="baseline"))),
+        Part("less that of attn_out and mlp_out in the same layers", jackknifed(late - as_deep)),
     ]
     if not parts[0].effect.seeds:
         return parts, ["too few replies of one kind to probe"]
