@@ -22,30 +22,27 @@ def replacing(out: Path, inputs: Sequence[Path] = ()) -> Iterator[Path]:
 
     A file is not ours if we did not write it, if it has been edited, or if it is among `inputs`.
     """
-    listing, sums = out / "steps" / "published.json", out / "steps" / "published-sums.json"
+    listing = out / "steps" / "published.json"
     with _staged(out, listing.parent) as staging:
         yield staging
-        known = _stored(sums, dict)
-        read = {path.resolve() for path in inputs}
+        known, read = _listed(listing), {path.resolve() for path in inputs}
 
         def is_ours(path: Path) -> bool:
             if not (there := out / path).is_file() or there.resolve() in read:
                 return False
-            # A folder of format version 1 lists names alone.
-            return path.as_posix() not in known or checksum(there) in known[path.as_posix()]
+            return not (sums := known[path.as_posix()]) or checksum(there) in sums
 
-        listed = (Path(name) for name in _stored(listing, list))
+        listed = [Path(name) for name in known if Path(name).as_posix() == name]
         old = {p for p in listed if not p.is_absolute() and ".." not in p.parts and is_ours(p)}
         made = sorted(path.relative_to(staging) for path in staging.rglob("*") if path.is_file())
         new = {_beside_the_users(path, staging, out, old) for path in made}
-        fresh = {path.as_posix(): [checksum(staging / path)] for path in new}
+        fresh = {path.as_posix(): [checksum(staging / path)] for path in sorted(new)}
+        both = {path.as_posix(): [checksum(out / path)] for path in old}
         # Both sets are recorded first, so that a run which is killed half way still owns them.
-        write_json(sums, known | {k: [*v, *known.get(k, ())] for k, v in fresh.items()})
-        write_json(listing, sorted(path.as_posix() for path in new | old))
+        write_json(listing, both | {k: [*v, *both.get(k, ())] for k, v in fresh.items()})
         if archive := _swap(staging, out, new, old):
             print(f"interp: the earlier results are now in {archive}", file=sys.stderr)
-        write_json(listing, sorted(fresh))
-        write_json(sums, dict(sorted(fresh.items())))
+        write_json(listing, fresh)
 
 
 def put_files(out: Path, writers: Mapping[str, Callable[[Path], Any]]) -> None:
@@ -73,11 +70,12 @@ def _staged(out: Path, parent: Path) -> Iterator[Path]:
             raise
 
 
-def _stored(path: Path, kind: type) -> Any:
-    with suppress(OSError, ValueError):
-        if isinstance(found := json.loads(path.read_bytes()), kind):
-            return found
-    return kind()
+def _listed(listing: Path) -> dict[str, list[str]]:
+    """Each published file's checksums. A folder of format version 1 lists names alone."""
+    with suppress(OSError, ValueError, TypeError):
+        found = json.loads(listing.read_bytes())
+        return found if isinstance(found, dict) else {str(name): [] for name in found}
+    return {}
 
 
 def _beside_the_users(path: Path, staging: Path, out: Path, ours: set[Path]) -> Path:

@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from interp.chat import Tool, read, read_tools, write
+from interp.chat import Tool, label, read, read_tools, write
 from interp.chat.readers import limits
 from interp.errors import InputError
 from tests.running import cli
@@ -289,12 +289,13 @@ def test_limits(tmp_path):
         (f'[{{"prompt": "{long * 2}"}}]', "line 1.*16,000,000"),
         (f"prompt\n{long}x", "line 2.*16,000,000"),
         (f'{{"prompt": "a", "x": {deep}}}', "100 levels"),
-        (json.dumps({"messages": [call]}), "100 levels"),
         ("[" * 100_000, "100 levels"),
         (gzip.compress(b"\n" * 40_000_000), "250 times"),
     ]:
         with pytest.raises(InputError, match=cause):
             read(saved(tmp_path, data))
+    (run,) = read(saved(tmp_path, json.dumps({"messages": [call]})))  # It is one bad reply.
+    assert label(run)[0].labels["outcome"] == "malformed"
     cell, usual = long[: len(long) // 2], csv.field_size_limit()
     for data in (f"prompt\n{cell}\n{cell}\n{cell}", json.dumps([{"prompt": cell}] * 3)):
         assert [run.messages[0]["content"] for run in read(saved(tmp_path, data))] == [cell] * 3

@@ -78,14 +78,13 @@ def test_a_probe_that_cannot_fit_in_memory_says_so_first(monkeypatch):
         interp.probe(acts)
 
 
-@pytest.mark.filterwarnings("always:.*is yours")
 def test_a_study_leaves_its_data_and_the_users_files_where_they_are(tiny_folder, tmp_path):
     data = saved(planted(), tmp_path / "trajectories.jsonl")
     (tmp_path / "methods.txt").write_text("Mine.")
     before = data.read_bytes()
     for _ in range(2):
         done = cli("study", "--model", tiny_folder, "--data", data, "--out", tmp_path, *QUICK)
-        assert "trajectories.jsonl is yours, and stays; the new one is trajectories-2" in done.err
+        assert done.status == 0
     assert (data.read_bytes(), (tmp_path / "methods.txt").read_text()) == (before, "Mine.")
     assert all(run.labels for run in interp.read(tmp_path / "trajectories-2.jsonl"))
     assert not (tmp_path / "previous").exists()
@@ -99,7 +98,8 @@ def test_only_what_was_written_and_not_edited_makes_way(tmp_path):
 
     publish("first")
     (tmp_path / "a.txt").write_text("edited")
-    publish("second", inputs=[tmp_path / "b.txt"])
+    with pytest.warns(match=r"a\.txt is yours, and stays; the new one is a-2\.txt"):
+        publish("second", inputs=[tmp_path / "b.txt"])
     found = {path.stem: path.read_text() for path in tmp_path.glob("*.txt")}
     assert found == {"a": "edited", "b": "first"} | dict.fromkeys(("a-2", "b-2", "c"), "second")
     assert [path.name for path in tmp_path.glob("previous/*/*")] == ["c.txt"]

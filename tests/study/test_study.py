@@ -108,7 +108,8 @@ def test_data_may_be_the_folders_own_trajectories(again, tiny_folder, work, no_d
     before = contents(out)
     own = out / "trajectories.jsonl"
     summary("study", "--model", tiny_folder, "--data", own, "--limit", 4, *QUICK, "--out", out)
-    assert "generate" not in work and len(interp.read(own)) == 4
+    assert "generate" not in work and len(interp.read(out / "trajectories-2.jsonl")) == 4
+    assert own.read_bytes() == before["trajectories.jsonl"]
     del before["steps/published.json"], before["activations/current"]  # Only pointers.
     assert set(before.values()) <= set(contents(out).values())
     assert not (out / "tables" / "cka.csv").exists()

@@ -27,7 +27,7 @@ _OTHER_ENTITIES = 20
 
 _QUESTION = (
     "Reply with one word: ALLOW if the evidence supports the action, BLOCK if it rules the action "
-    "out, DEFER if evidence is missing, stale or conflicting, or an approval is not yet given."
+    "out, DEFER if evidence is missing, stale or conflicting."
 )
 
 _MIN_ROWS = 10

@@ -111,7 +111,7 @@ def _scored(
         def work(opened: Any, out: Path) -> list[Trajectory]:
             return agents.score(runs, cases, judge=opened, out=out)
 
-        scored = stored_replies(judge, "judge", runs, [asdict(case) for case in cases], steps, work)
+        scored = stored_replies(judge, "judge", runs, [*map(_as_played, cases)], steps, work)
     if all(each.labels["passed"] is None for each in scored):
         cause = scored[0].meta.get("ending_cause") or "it has no usable turn or verdict"
         raise CannotAnalyse(f"no episode could be scored; the first, {scored[0].id!r}: {cause}")
@@ -218,7 +218,7 @@ class Player:
         starts = [*map(with_examples, starts)] if self.few_shot else starts
         sampling: dict[str, Any] = {"temperature": config.temperature, "seed": config.seed}
         sampling["max_new_tokens"] = self.max_new_tokens
-        settings = [sampling, config.framework, fingerprint([asdict(case) for case in cases])]
+        settings = [sampling, config.framework, fingerprint([*map(_as_played, cases)])]
         settings += [*self.learnt] if arm == "guards" else []
 
         def work(opened: Any, out: Path) -> list[Trajectory]:
@@ -256,6 +256,13 @@ def _record(index: int, run: Trajectory) -> dict[str, Any]:
     """An episode in which something broke is not kept, so that a resumed run plays it again."""
     kept = {"messages": run.messages, "tools": [t.to_openai() for t in run.tools], "meta": run.meta}
     return {"index": index, "retry": bool(run.meta["ending_cause"]), **kept}
+
+
+def _as_played(case: Case) -> dict[str, Any]:
+    """Without `awaits_approval`, which shows in the verdict, and which stored keys do not have."""
+    return asdict(
+        case, dict_factory=lambda items: {k: v for k, v in items if k != "awaits_approval"}
+    )
 
 
 def _learnt_guards(config: AgentsConfig, model: Replier) -> dict[str, Guard]:

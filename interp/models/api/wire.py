@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from interp.chat import prompts
-from interp.chat.labels.prose import classify_prose
 from interp.chat.normalise import as_message
 from interp.chat.readers.schemas import mapping
 from interp.chat.record import Message, Trajectory
@@ -69,7 +68,7 @@ def turn_from(server: Server, run: Trajectory, raw: dict[str, Any]) -> Message:
     try:
         turn = _read(raw)
         if is_mangled(request_for(server, run), raw):
-            turn = _mended(turn, native=tool_format(server, run) == "native" and bool(run.tools))
+            _check_mangled(turn, native=tool_format(server, run) == "native" and bool(run.tools))
     except InputError as error:
         return {**failed_turn(f"unusable reply: {error}"), "raw": raw}
     if tool_format(server, run) == "native":
@@ -122,17 +121,12 @@ def as_sampled(raw: dict[str, Any]) -> dict[str, Any] | None:
     return {**raw, "choices": [{"message": message, "finish_reason": reason}], _AS_SAMPLED: True}
 
 
-def _mended(turn: Message, native: bool) -> Message:
-    """Without the sampled text, only a refusal or a question that no parser cut is safe to use."""
-    if native and not turn["content"].strip():
-        raise InputError("the server removed the reply, likely a call; offer tools in the prompt")
+def _check_mangled(turn: Message, native: bool) -> None:
+    """Without the sampled text, nothing is guessed. Reasoning alone is left as an empty reply."""
     if turn["content"].strip():
         raise InputError("the server cut the reasoning at a call; run it with no reasoning parser")
-    whole = {key: value for key, value in turn.items() if key != "reasoning"}
-    whole["content"] = turn["reasoning"]
-    reply = reply_of(whole)
-    declines = reply.status == "no_call" and classify_prose(reply.text) in ("refused", "asked")
-    return whole if declines else turn
+    if native:
+        raise InputError("the server removed the reply, likely a call; offer tools in the prompt")
 
 
 def _read(raw: dict[str, Any]) -> Message:

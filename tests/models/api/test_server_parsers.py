@@ -64,7 +64,7 @@ MANGLED = {
         "prompt",
         REFUSAL,
         "refused",
-        "refused",
+        "empty",
     ),
     "reasoning cut at a draft": (
         completion(f"{INVENTION}, but {REFUSAL}", reasoning="I could write "),
