@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from interp.activations.stored import capture_folder, point_at, stored_capture
 from interp.activations.view import Activations
 from interp.analysis.pairs.pairing import pairs
@@ -108,7 +110,10 @@ def rates(
                 replies[checkpoint.name] = replies_of(config, checkpoint, prompts, out)
     replies[series[-1].name if own else ""] = runs
     key = [(name, inputs_fingerprint(each)) for name, each in replies.items()]
-    return _step(out, "rates", (key, notes), lambda: findings.rates_finding(replies, notes))
+    inputs = (key, notes, *filter(None, [config.within]))
+    return _step(
+        out, "rates", inputs, lambda: findings.rates_finding(replies, notes, config.within)
+    )
 
 
 def _finished(runs: Sequence[Trajectory]) -> int:
@@ -130,6 +135,9 @@ def inside(
     """Capture, and the analyses of one checkpoint."""
     settings = {"sites": [config.site], "at": config.at, "layers": config.layers}
     store, acts = _captured(checkpoint, runs, out, settings)
+    if config.within:
+        acts = acts.take(np.flatnonzero(acts.meta["condition"].astype(str) == config.within))
+        store = f"{store} within {config.within}"
     probing = (config.label, config.group, config.site, config.probes, config.seed)
     parting = (config.label, config.group, config.site, config.seed)
     patching = (config.site, config.patch_at, config.layers)
@@ -152,7 +160,9 @@ def inside(
     probed = _step(out, "probe", (store, probing), lambda: findings.probe_finding(acts, *probing))
     # The explorer holds every token at every layer, which is too much of a long episode.
     if not probed.skipped and not any(map(is_turn, runs)):
-        probed = _with_explorer(config, checkpoint, runs, acts, probed, out, (store, probing))
+        probed = _with_explorer(
+            config, checkpoint, _within(config, runs), acts, probed, out, (store, probing)
+        )
     return [
         probed,
         _step(
@@ -163,6 +173,10 @@ def inside(
         ),
         _step(out, "patch", (patch_key, patching), patched),
     ]
+
+
+def _within(config: StudyConfig, runs: list[Trajectory]) -> list[Trajectory]:
+    return [run for run in runs if config.within in (None, str(run.meta.get("condition")))]
 
 
 def _may_part_later(runs: Sequence[Trajectory], name: str) -> bool:
@@ -198,7 +212,7 @@ def _with_explorer(
 def drift(
     config: StudyConfig, series: list[Checkpoint], prompts: list[Trajectory], out: Path
 ) -> Section:
-    tools = prompts[: config.cka_examples]
+    tools = _within(config, prompts)[: config.cka_examples]
     maths = cases("maths", limit=len(tools), seed=config.seed)
     sets: dict[str, Any] = {"your": tools} if config.data else {"tool": tools, "maths": maths}
     # Only the prompt is the same text for every checkpoint.

@@ -27,6 +27,9 @@ class StudyConfig(WorkerOptions, JudgeOptions, DataOptions, LoadOptions):
     """What happened between the checkpoints, such as "reasoning RL", for the report."""
     data: str | None = None
     """Your own trajectories: a file or a folder. Replies are generated where they are missing."""
+    cases: Literal["matched", "near"] | None = None
+    """The built-in cases, without data. matched, the default, gives each request four ways. near
+    takes held-out tools: with the tool, with none, and with a distractor from the same domain."""
     turns: Literal["auto", "all", "last"] = "auto"
     """The assistant turns to study. auto takes all in agents' episodes that have no labels."""
     withhold: bool | None = None
@@ -47,6 +50,8 @@ class StudyConfig(WorkerOptions, JudgeOptions, DataOptions, LoadOptions):
     default hallucinated, or else a column such as label. Rules fill in where it is empty."""
     group: str | None = None
     """Rows that share this column stay in one fold. By default the tool, or else the example."""
+    within: str | None = None
+    """A condition, such as distractor. Probes, divergence and CKA then take only its rows."""
     site: str = "resid_post"
     layers: tuple[int, ...] | None = None
     """By default all."""
@@ -68,6 +73,8 @@ class StudyConfig(WorkerOptions, JudgeOptions, DataOptions, LoadOptions):
             raise InputError("pairs must be at least 0, and cka_examples at least 1")
         if not self.data and (self.withhold or self.turns == "all"):
             raise InputError("withhold and turns are for your own logs, so give data too")
+        if self.data and self.cases:
+            raise InputError("cases names built-in ones, so it takes no data")
         if self.after and not self.model:
             raise InputError("after needs model, the checkpoint that came before")
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from interp.bench.data.matched import matched_variants
+from interp.bench.data.matched import matched_variants, near_variants
 from interp.chat import label
 from interp.chat.prompts import with_examples
 from interp.chat.record import Trajectory
@@ -36,6 +36,12 @@ from interp.workspace.settings_files import read_settings
 from probes.folds import FEWEST_FOLDS
 
 _BUILT_IN_CASES = 640
+_CASES = {
+    "matched": "Each request comes with its tool present, absent, replaced by a distractor, or "
+    "with one required value withheld.",
+    "near": "Each request comes with its tool present, absent, or replaced by a distractor from "
+    "the same domain. The tools are those of the test split.",
+}
 _HERE = Path(__file__).resolve().parent
 
 
@@ -73,7 +79,8 @@ def _opened(config: StudyConfig) -> tuple[StudyConfig, list[Checkpoint]]:
 def _on_cases(config: StudyConfig) -> dict[str, Any]:
     config, series = _opened(config)
     limit = config.limit or _BUILT_IN_CASES
-    prompts = matched_variants(requests=limit, seed=config.seed)[:limit]
+    make = near_variants if config.cases == "near" else matched_variants
+    prompts = make(requests=limit, seed=config.seed)[:limit]
     _check_columns(config, label(prompts))
     if config.few_shot or (config.few_shot is None and needs_examples(series[-1])):
         prompts = [with_examples(prompt) for prompt in prompts]
@@ -195,6 +202,10 @@ def _check_columns(config: StudyConfig, runs: Sequence[Trajectory]) -> None:
     for name in (config.label, config.group):
         if name is not None and name not in columns:
             raise InputError(f"no trajectory has {name!r}; they have: {', '.join(sorted(columns))}")
+    conditions = sorted({str(run.meta["condition"]) for run in runs if "condition" in run.meta})
+    if config.within is not None and config.within not in conditions:
+        there = ", ".join(conditions) or "none"
+        raise InputError(f"no trajectory has the condition {config.within!r}; there are: {there}")
 
 
 def _models(config: StudyConfig, series: list[Checkpoint]) -> str:
@@ -213,9 +224,10 @@ def _data(config: StudyConfig, runs: list[Trajectory]) -> str:
     if not config.data:
         data = (
             f"The {len(runs)} trajectories are its own replies to built-in, model-written cases. "
-            "Each request comes with its tool present, absent, replaced by a distractor, or with "
-            "one required value withheld."
+            f"{_CASES[config.cases or 'matched']}"
         )
+    if config.within:
+        data += f" Probes, divergence and CKA take only the {config.within} condition."
     if any(run.meta.get("tools_in") == "user" for run in runs):
         data += " Worked examples come before each request."
     if any("token_ids" in run.messages[-1] for run in runs):
@@ -231,7 +243,7 @@ def with_demo(config: StudyConfig) -> StudyConfig:
     demo = read_settings(StudyConfig, _HERE / "demo.toml")
     demo |= {"model": _adapter(demo["model"]), "after": tuple(map(_adapter, demo["after"]))}
     if config.data:
-        del demo["limit"]  # It sizes the built-in cases; a user's file is read whole.
+        del demo["limit"], demo["cases"], demo["within"]  # They are about the built-in cases.
     unset = StudyConfig(out=config.out)
     return replace(
         config, **{k: v for k, v in demo.items() if getattr(config, k) == getattr(unset, k)}

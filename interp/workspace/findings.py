@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from interp.activations.view import Activations
@@ -17,7 +18,8 @@ from interp.analysis.probing.sweep import probe
 from interp.analysis.similarity.shift import largest
 from interp.analysis.similarity.shift_series import ShiftSeriesResult
 from interp.analysis.similarity.sweep import CKASweepResult
-from interp.analysis.stats.rates import METRICS, overall, rates
+from interp.analysis.stats.intervals import paired_change
+from interp.analysis.stats.rates import METRICS, condition_of, flags_of, groups_of, overall, rates
 from interp.analysis.stats.result import Result
 from interp.chat.record import Trajectory
 from interp.errors import CannotAnalyse
@@ -69,8 +71,10 @@ def _side_by_side(results: Mapping[str, Result], column: str) -> dict[str, Any]:
     }
 
 
-def rates_finding(runs: Mapping[str, Sequence[Trajectory]], notes: Sequence[str] = ()) -> Section:
-    """The metrics are those of the last model."""
+def rates_finding(
+    runs: Mapping[str, Sequence[Trajectory]], notes: Sequence[str] = (), within: str | None = None
+) -> Section:
+    """The metrics are those of the last model. It opens with the change `within` a condition."""
     result = rates(runs)
     rows = result.table[result.table["model"] == list(runs)[-1]]
     metrics = {name: overall(rows, name).as_dict() for name in METRICS}
@@ -78,7 +82,29 @@ def rates_finding(runs: Mapping[str, Sequence[Trajectory]], notes: Sequence[str]
         if line.condition != "all":
             key = f"hallucination_{line.condition.lower()}"
             metrics[key] = metric(line.value, line.low, line.high, line.n)
-    return finding_of("rates", result, metrics, notes=(*result.notes, *notes))
+    finding = result.finding
+    if within and len(runs) > 1:
+        text, metrics["hallucination_change"] = _change_within(runs, within)
+        finding = f"{text} Over all conditions, {finding}"
+    return finding_of("rates", result, metrics, finding=finding, notes=(*result.notes, *notes))
+
+
+def _change_within(
+    runs: Mapping[str, Sequence[Trajectory]], condition: str
+) -> tuple[str, dict[str, Any]]:
+    """From the first model to the last, on the cases where both replies could be scored."""
+    first, *_, last = runs
+    sides = [[run for run in runs[k] if condition_of(run) == condition] for k in (first, last)]
+    before, after = (flags_of(each)["hallucination"] for each in sides)
+    both = ~np.isnan(before + after)
+    if not both.any():
+        return f"No {condition} case could be scored for both models.", metric(None)
+    change = paired_change(before[both], after[both], groups_of(sides[0])[0][both])
+    return (
+        f"In the {condition} condition, hallucination goes from {before[both].mean():.0%} for "
+        f"{first} to {after[both].mean():.0%} for {last}: a change of {change:+.0%}, on "
+        f"{change.n} cases."
+    ), change.as_dict()
 
 
 def probe_finding(

@@ -1,6 +1,7 @@
 """A study of users' own labels, in a folder that holds their own files."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import interp
 from interp.analysis.probing import inputs
 from interp.models.checkpoints import lineage
 from interp.models.lengths import THINKING
+from interp.workspace.findings import rates_finding
 from interp.workspace.replacing import put_files, replacing
 from interp.workspace.replying import Sampling, generated, reply_length
 from tests.running import cli, planted, saved, summary, unanswered
@@ -146,3 +148,30 @@ def test_a_model_that_thinks_gets_room_to(template, thinking, thinks, tmp_path):
         interp.generate(model, ["Hello."], out=tmp_path / name, **given)
         stored = json.dumps(json.loads((tmp_path / name / "manifest.json").read_text()))
         assert ('"max_new_tokens": 2048' in stored) == (thinks and not given)
+
+
+def test_within_a_condition_the_change_is_paired_and_only_its_rows_are_probed(
+    tiny_folder, tmp_path
+):
+    def with_conditions(runs):
+        return [
+            replace(run, meta=run.meta | {"condition": f"c{run.id[-1] in '01':d}"}) for run in runs
+        ]
+
+    runs = with_conditions(planted())
+    honest = [replace(run, messages=planted()[0].messages) for run in runs]
+    section = rates_finding({"a": interp.label(honest), "b": interp.label(runs)}, within="c1")
+    assert section.finding.startswith(
+        "In the c1 condition, hallucination goes from 0% for a to 50%"
+    )
+    assert section.metrics["hallucination_change"]["n"] == 24
+    words = (
+        "study",
+        "--model",
+        tiny_folder,
+        "--data",
+        saved(runs, tmp_path / "data.jsonl"),
+        *QUICK,
+    )
+    assert summary(*words, "--within", "c1", "--out", tmp_path)["metrics"]["probe_auroc"]["n"] == 24
+    assert "there are: c0, c1" in cli(*words, "--within", "c2", "--out", tmp_path).err

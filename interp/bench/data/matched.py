@@ -67,6 +67,15 @@ def matched_variants(
     return list(islice(variants(conditions, split=split, seed=seed), limit))
 
 
+def near_variants(*, requests: int, seed: int = 0) -> list[Trajectory]:
+    """The present, absent and near-distractor variants of requests to the test split's tools."""
+    conditions, near = ("present", "absent", "distractor"), Distractors(1, "near")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* near distractor in their own split")
+        found = variants(conditions, split="test", seed=seed, distractors=near)
+        return list(islice(found, requests * len(conditions)))
+
+
 def variants(
     conditions: Sequence[str], *, split: str | None, seed: int, distractors: Distractors = _ONE
 ) -> Iterator[Trajectory]:
