@@ -26,7 +26,7 @@ def draw_steps(chart: Chart, canvas: Canvas) -> float:
     scale = 1 if references else 100
     metrics, arms = split(chart.table, "metric"), [name for name, _ in split(chart.table, "arm")]
     runs = [name for name, _ in split(chart.table, "run")]
-    columns = next(n for n in ((3, 2, 1) if canvas.wide else (2, 1)) if len(metrics) % n == 0)
+    columns = min(3 if canvas.wide else 2, len(metrics))
     lines = math.ceil(len(metrics) / columns)
     panels = canvas.panels([1] * lines, columns)
     tall, room = 1.2 if canvas.wide else 0.95, (canvas.width - 0.6) / columns - 0.1
