@@ -29,6 +29,8 @@ def draw_steps(chart: Chart, canvas: Canvas) -> float:
     columns = min(3 if canvas.wide else 2, len(metrics))
     lines = math.ceil(len(metrics) / columns)
     panels = canvas.panels([1] * lines, columns)
+    while len(panels) > len(metrics):
+        panels.pop().remove()
     tall, room = 1.2 if canvas.wide else 0.95, (canvas.width - 0.6) / columns - 0.1
     span, titles, below = chart.table.step.max() or 1, [], 0.0
     for index, (ax, (metric, rows)) in enumerate(zip(panels, metrics, strict=True)):
@@ -78,7 +80,7 @@ def draw_layers(chart: Chart, canvas: Canvas) -> float:
         ax.ticklabel_format(axis="y", useOffset=False)
     entries = [(Line2D([], [], **series_style(at)), name) for at, name in enumerate(names)]
     if baselines:
-        entries.append((Line2D([], [], **_BASELINE), "Best text baseline"))
+        entries.append((Line2D([], [], **_BASELINE), options.get("baseline", "Best text baseline")))
     return each * len(parts) + titles + layer_axis(panels, chart, canvas) + canvas.legend(entries)
 
 

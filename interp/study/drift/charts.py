@@ -132,6 +132,7 @@ def _by_layer(results: Results, arm: Arm) -> Iterator[tuple[str, Chart]]:
         table = table.assign(checkpoint="Tested " + table["checkpoint"] + " training")
         text = table.groupby("position")["tfidf"].max().dropna().to_dict()
         style = {"label": "AUROC: does the tool fit?", "reference": 0.5, "baselines": text}
+        style["baseline"] = "TF-IDF"
         yield "transfer", chart(table, "position", "checkpoint", site="resid_post", **style)
     if (table := seeds("shift")) is not None:
         sizes = table.assign(value=table["size"], low=table["size_low"], high=table["size_high"])
