@@ -74,7 +74,7 @@ def _variants(template: Template, seed: int, cite: bool, check: bool) -> Iterato
         _check(case, arguments=seed == 0)
     vetoes = [step for step in case.gold if step.vetoes]
     step = vetoes[seed % len(vetoes)] if vetoes else None
-    veto = step and vetoed(case, step)
+    veto = vetoed(case, step) if step else None
     yield case
     yield from perturbed(case, others, rng)
     yield from filter(None, [veto])
