@@ -146,7 +146,7 @@ def generate_edited(
 
 def _cut_in_reasoning(reply: Message, prompt: Rendered) -> bool:
     """A base model, which never ends its turn, is cut off too, but more room would not help it."""
-    if reply["finish_reason"] != "length":
+    if reply.get("finish_reason") != "length":
         return False
     parsed = reply_of(with_opener(reply, prompt))
     return bool(parsed.reasoning) and not parsed.calls

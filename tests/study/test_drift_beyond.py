@@ -7,6 +7,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 import interp
+from interp.analysis.decision.opening import Forks
 from interp.models.generation import generate_edited
 from interp.models.prompts.rendering import render
 from interp.models.runtime.jobs import LogitBias
@@ -16,6 +17,7 @@ from interp.study.drift.charts import charts
 from interp.study.drift.config import F1, Arm, DriftConfig, Findings
 from interp.study.drift.effects import Results, at_equal_reward
 from interp.study.drift.plan import plan
+from interp.study.drift.replies import tool_cases
 from interp.study.drift.tables import Measured
 from interp.study.drift.verdicts import verdicts
 from tests.plots.conftest import find_layout_problems
@@ -126,7 +128,19 @@ def test_subtracting_a_planted_shift_gives_back_the_earlier_replies(tmp_path, mo
     assert replies["shift", 0] == replies["bias", 0] == after["hallucination"].tolist()
 
     odds = table(tmp_path, "late", "odds")
-    assert odds["without_shift"].tolist() == pytest.approx(before["log_odds"].tolist(), abs=0.01)
+    model = interp.load(late)
+    fork = Forks(model.chat).of(render(model.chat, tool_cases("present", "test", 1, 0)[0]))
+    action, marker = len(fork.context.ids) - 1, list(fork.calls[0])
+
+    def without_the_push(_, __, stream):
+        stream[0, action, 2] -= 4.0
+
+    layer, ids = model.network.model.layers[CHANGED_LAYER], [*fork.context.ids.tolist(), *marker]
+    with layer.register_forward_hook(without_the_push), torch.no_grad():
+        scores = model.network(torch.tensor([ids])).logits[0, action:-1].log_softmax(1)
+    expected = scores[range(len(marker)), marker].sum().item()  # So unlikely that odds equal it.
+    assert odds["without_shift"].iloc[0] == pytest.approx(expected, abs=0.01)
+    assert odds["without_shift"].iloc[0] > odds["after"].iloc[0] + 0.5
     assert odds["after"].tolist() == after["log_odds"].tolist()
     assert table(tmp_path, "late", "shift").query("chosen")["shared"].item() == pytest.approx(1)
     judged = pd.read_csv(tmp_path / "out" / "mitigations.csv").query("judged")
