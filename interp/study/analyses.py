@@ -12,6 +12,7 @@ from interp.activations.stored import capture_folder, point_at, stored_capture
 from interp.activations.view import Activations
 from interp.analysis.pairs.pairing import pairs
 from interp.analysis.similarity.sweep import sweep_checkpoints
+from interp.analysis.stats.rates import condition_of
 from interp.analysis.stats.rows import units_of
 from interp.bench import cases
 from interp.chat import label
@@ -176,7 +177,7 @@ def inside(
 
 
 def _within(config: StudyConfig, runs: list[Trajectory]) -> list[Trajectory]:
-    return [run for run in runs if config.within in (None, str(run.meta.get("condition")))]
+    return [run for run in runs if config.within in (None, condition_of(run))]
 
 
 def _may_part_later(runs: Sequence[Trajectory], name: str) -> bool:

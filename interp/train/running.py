@@ -163,6 +163,8 @@ def _identity(config: TrainConfig, data: list[Any]) -> dict[str, Any]:
 def _last_checkpoint(out: Path) -> tuple[int, str | None]:
     """The latest whole one. Its state is written last, so one without it was cut short."""
     for step, path in reversed(saved_checkpoints(out).items()):
+        if not path.name.startswith("checkpoint-"):  # Another trainer's is not ours to remove.
+            continue
         try:
             TrainerState.load_from_json(path / "trainer_state.json")
         except (FileNotFoundError, ValueError):

@@ -122,7 +122,9 @@ class _Session:
             answer = self._attempt(request, path)
             if isinstance(answer, str) or not wire.error_in(answer):
                 break
-        if request and not path and isinstance(answer, dict) and wire.is_mangled(request, answer):
+        if not request or path or isinstance(answer, str):
+            return answer
+        if wire.is_mangled(answer, native="tools" in request):
             # The seed is the same, and the tokens of `logprobs` pass through no parser.
             again = self._attempt({**request, "logprobs": True}, None)
             return (isinstance(again, dict) and wire.as_sampled(again)) or answer

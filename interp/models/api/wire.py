@@ -67,8 +67,9 @@ def turn_from(server: Server, run: Trajectory, raw: dict[str, Any]) -> Message:
     """The turn in a completion, which is kept whole under `raw`."""
     try:
         turn = _read(raw)
-        if is_mangled(request_for(server, run), raw):
-            _check_mangled(turn, native=tool_format(server, run) == "native" and bool(run.tools))
+        native = tool_format(server, run) == "native" and bool(run.tools)
+        if is_mangled(raw, native=native):
+            _check_mangled(turn, native)
     except InputError as error:
         return {**failed_turn(f"unusable reply: {error}"), "raw": raw}
     if tool_format(server, run) == "native":
@@ -86,7 +87,7 @@ def error_in(raw: dict[str, Any]) -> Any:
     return raw.get("error") or _choice(raw).get("error")
 
 
-def is_mangled(request: dict[str, Any], raw: dict[str, Any]) -> bool:
+def is_mangled(raw: dict[str, Any], *, native: bool) -> bool:
     """Whether the server's parsers may have lost or misplaced a part of the reply.
 
     A tool parser may remove a call to a tool that was not offered. Qwen3's reasoning parser takes
@@ -101,7 +102,7 @@ def is_mangled(request: dict[str, Any], raw: dict[str, Any]) -> bool:
     reply, thought = reply_of(turn), bool(turn.get("reasoning", "").strip())
     if reply.status == "empty":
         written = mapping(raw.get("usage")).get("completion_tokens")
-        return thought or ("tools" in request and written not in (0, 1))
+        return thought or (native and written not in (0, 1))
     opens = thought and turn["content"].startswith("<tool_call>")
     return opens and reply.status != "no_call" and bool(reply.text)
 

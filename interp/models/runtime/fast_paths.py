@@ -20,6 +20,7 @@ _PLAIN_BUDGET = 1024
 """Enough for the whole sample in one pass."""
 _TOLERANCE = 1e-4
 _SHARP_LAYERS = 4
+_Pairs = list[tuple[torch.Tensor, torch.Tensor]]
 
 
 def sample_ids(vocabulary: int) -> np.ndarray:
@@ -54,18 +55,19 @@ def _keep_agreeing(model: Model, layers: int, tolerance: float) -> None:
 
     plain = values(token_budget=_PLAIN_BUDGET)
 
-    def agree(both: Callable[[], tuple[torch.Tensor, torch.Tensor]]) -> bool:
+    def agree(compared: Callable[[], _Pairs]) -> bool:
         try:
-            fast, right = (each.float() for each in both())
+            pairs = [(fast.float(), right.float()) for fast, right in compared()]
         except Exception:  # A model that cannot take a tree's mask or cache fails in its own way.
             return False
-        return bool((fast - right).norm() <= tolerance * right.norm())
+        return all((fast - right).norm() <= tolerance * right.norm() for fast, right in pairs)
 
     model.shares_prefixes = model.shares_prefixes and agree(
-        lambda: (values(shares_prefixes=True, token_budget=8), plain)
+        lambda: [(values(shares_prefixes=True, token_budget=8), plain)]
     )
     model.splits_prompts = model.shares_prefixes or (
-        model.splits_prompts and agree(lambda: (values(splits_prompts=True, token_budget=3), plain))
+        model.splits_prompts
+        and agree(lambda: [(values(splits_prompts=True, token_budget=3), plain)])
     )
     may = model.decodes_rows and model.shares_prefixes and model.engine.name == "hooks"
     model.decodes_rows = (
@@ -73,7 +75,7 @@ def _keep_agreeing(model: Model, layers: int, tolerance: float) -> None:
     )
 
 
-def _rows_and_tree(model: Model, plan: Plan, ids: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+def _rows_and_tree(model: Model, plan: Plan, ids: np.ndarray) -> _Pairs:
     """A step on a `RowCache`, with a stem and without; and the same token in the tree."""
     end = len(ids) - 1
     tree, rows, whole = PrefixTree(model, plan), RowCache(model, plan), Piece(ids, 0, read=[end])
@@ -82,5 +84,4 @@ def _rows_and_tree(model: Model, plan: Plan, ids: np.ndarray) -> tuple[torch.Ten
     added = [rows.add(tree, path[:end], stem) for stem in (Stem(2), None)]
     pieces = {row: Piece(ids[end:], end, read=[end]) for row in added}
     rows.run(pieces)
-    stepped = torch.stack([piece.values[end] for piece in pieces.values()])
-    return stepped, whole.values[end].expand_as(stepped)
+    return [(piece.values[end], whole.values[end]) for piece in pieces.values()]
