@@ -7,7 +7,7 @@ CHECK_PYTHON := import sys; sys.version_info >= (3, 11) or sys.exit( \
 	"interp needs Python 3.11 or later, but %s is %s. Name another: make PYTHON=python3.11" \
 	% (sys.executable, sys.version.split()[0]))
 
-.PHONY: demo test test-fast lint benchmarks lab notebooks figures drift api
+.PHONY: demo test test-fast test-newest lint benchmarks lab notebooks figures drift api
 # Two installs must not write to one environment at once, and timings need a quiet machine.
 .NOTPARALLEL:
 
@@ -22,6 +22,12 @@ test: $(VENV)/.dev-installed
 test-fast: $(VENV)/.dev-installed
 	OMP_NUM_THREADS=1 HF_HUB_OFFLINE=1 $(BIN)/pytest -q -n $(WORKERS) --dist loadfile \
 		-m 'not (slow or pretrained or browser)' $(addprefix --ignore tests/,study train test_release.py)
+
+# constraints.txt has the oldest transformers that we allow. TransformerLens takes no newer one.
+test-newest: $(VENV)/.dev-installed
+	$(BIN)/python -m pip install -q --upgrade --no-deps --target $(VENV)/newest 'transformers<6' kernels
+	PYTHONPATH=$(abspath $(VENV))/newest OMP_NUM_THREADS=1 $(BIN)/pytest -q -n $(WORKERS) --dist loadfile \
+		-m 'not browser' -k 'not transformer_lens' $(addprefix tests/,models activations analysis guard train test_release.py)
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .

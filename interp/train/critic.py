@@ -34,6 +34,7 @@ from interp.guard.critic.folder import (
 from interp.guard.critic.kv_cache import KVCache
 from interp.guard.critic.questions import Format
 from interp.guard.critic.verdicts import LABELS, OK, UNGROUNDED
+from interp.models.engines.hooks import network_inputs
 from interp.models.load import load
 from interp.models.loading.sources import TEMPLATE_FILE, Source
 from interp.models.model import Model
@@ -222,7 +223,8 @@ def activated_loss(learner: CriticLearner, model: Any, batch: dict[str, Tensor])
         start = int(labelled[0]) - 1  # The trigger's first token makes the first prediction.
         cache.read(agent, ids[:start].cpu().numpy())
         tail = ids[None, start : labelled[-1]]
-        logits = model(input_ids=tail, past_key_values=cache.cache_copy()).logits[0]
+        inputs = network_inputs(learner.model.network, {"cache": cache.cache_copy()})
+        logits = model(input_ids=tail, **inputs).logits[0]
         logits = logits.float().to(ids.device)[labelled - 1 - start]  # (label, vocabulary)
         among_labels = logits[:, learner.manifest.format.labels].logsumexp(-1)
         totals = torch.where(choices[labelled], among_labels, logits.logsumexp(-1))

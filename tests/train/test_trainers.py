@@ -89,8 +89,10 @@ def test_weights_move_and_a_resumed_run_equals_an_unbroken_one(
     with pytest.raises(KeyboardInterrupt):
         train(broken, callbacks=[Interrupt()])
     (broken.out / "checkpoint-2").mkdir()  # As if killed while saving.
+    (others := broken.out / "global_step_3").mkdir()
     kept = (broken.out / "checkpoint-1" / WEIGHTS_FILE).stat().st_mtime_ns
     train(broken)
+    assert others.is_dir()
     assert (broken.out / "checkpoint-1" / WEIGHTS_FILE).stat().st_mtime_ns == kept
     assert torch.equal(weights(broken.out / "checkpoint-2"), second)
     tables = [pd.read_csv(out / "tables/training.csv") for out in (whole, broken.out)]

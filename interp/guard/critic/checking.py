@@ -58,7 +58,7 @@ class _KeepingCache:
         self, input_ids: Tensor, taps: Mapping[Point, Tap], logit_rows: Tensor | None, **inputs: Any
     ) -> Tensor | None:
         logits = self.inner.forward(input_ids, taps, logit_rows, **inputs)
-        self.layers = layers_of(inputs["past_key_values"])
+        self.layers = layers_of(inputs["cache"])
         return logits
 
 

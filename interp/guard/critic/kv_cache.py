@@ -32,7 +32,7 @@ class KVCache:
         (job,) = under_edits(model, [Job(ids)])
         for start in range(kept, len(ids), model.token_budget):
             piece = Piece(ids[start : start + model.token_budget], start, job.edits, score=score)
-            run_pass(model, _LOGITS, piece.ids[None], [(0, piece)], past_key_values=self.cache)
+            run_pass(model, _LOGITS, piece.ids[None], [(0, piece)], cache=self.cache)
             scores |= piece.scores
         self.ids = ids
         self.tokens_computed += len(ids) - kept

@@ -1,9 +1,11 @@
 """The one interface through which activations are read and changed, and its default engine."""
 
 import copy
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Protocol
 
 from torch import Tensor, nn
@@ -26,7 +28,7 @@ class Engine(Protocol):
         """Run `input_ids` (batch, token), and return logits (row, vocabulary) at `logit_rows`.
 
         Rows index the flattened batch. With `logit_rows=None` the pass may stop after its last
-        tap. `inputs` are a mask, positions and a cache, as transformers takes them.
+        tap. `inputs` are a mask and positions, as transformers takes them, and a `cache`.
         """
         ...
 
@@ -73,11 +75,27 @@ class HookEngine:
             if logit_rows is not None:
                 head = self.network.get_submodule(self.layout.head)
                 stack.enter_context(head.register_forward_pre_hook(only_read_rows))
-            inputs.setdefault("use_cache", "past_key_values" in inputs)
+            inputs = network_inputs(self.network, inputs)
             logits = self.network(input_ids=input_ids, **inputs).logits[0]
         if waiting:
             raise RuntimeError(f"the hook on {min(waiting).path} never fired")
         return logits
+
+
+def network_inputs(network: nn.Module, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """`inputs` with `cache` under the name that this network knows it by."""
+    named = {"use_cache": "cache" in inputs, **inputs}
+    if "cache" in named:
+        inner = network.get_base_model() if hasattr(network, "get_base_model") else network
+        named[_cache_keyword(type(inner))] = named.pop("cache")
+    return named
+
+
+@cache
+def _cache_keyword(kind: type[nn.Module]) -> str:
+    # transformers 5.23 and models with their own code use the older name. They take any keyword,
+    # so the wrong one would be ignored without a word.
+    return "cache" if "cache" in inspect.signature(kind.forward).parameters else "past_key_values"
 
 
 def ordered_taps(layout: Layout, taps: Mapping[Point, Tap]) -> dict[Point, Tap]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from interp.errors import InputError
-from interp.models.engines.hooks import Tap, ordered_taps, running_as, through_tap
+from interp.models.engines.hooks import Tap, network_inputs, ordered_taps, running_as, through_tap
 from interp.models.loading.layout import Layout, Point, Port
 from interp.models.loading.tracing import first_tensor
 from interp.models.names import SITES, is_single_layer, site_name
@@ -82,7 +82,7 @@ class NnsightEngine:
             port = self.layout.ports[point]
             steps.append(_Step(self._envoy(port.path), port.side, port.scale, tap))
             tapped.append(port.path)
-        inputs.setdefault("use_cache", "past_key_values" in inputs)
+        inputs = network_inputs(self.network, inputs)
         # A tap on the head needs every row of it.
         early = not any(f"{path}.".startswith(f"{self.layout.head}.") for path in tapped)
         with running_as(self.network, self.adapters):

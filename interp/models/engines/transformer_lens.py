@@ -9,7 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from interp.errors import InputError
-from interp.models.engines.hooks import Finished, Tap, ordered_taps, running_as, through_tap
+from interp.models.engines.hooks import (
+    Finished,
+    Tap,
+    network_inputs,
+    ordered_taps,
+    running_as,
+    through_tap,
+)
 from interp.models.loading.layout import Layout, Point, Port
 from interp.models.names import lens_hook
 
@@ -78,7 +85,7 @@ class LensEngine:
         hooks = [(lens_hook(*point), hook_for(point)) for point in taps]
         if logit_rows is not None:
             hooks.append(("unembed.hook_in", only_read_rows))
-        inputs.setdefault("use_cache", "past_key_values" in inputs)
+        inputs = network_inputs(self.bridge.original_model, inputs)
         logits = None
         with suppress(Finished), running_as(self.bridge.original_model, self.adapters):
             logits = self.bridge.run_with_hooks(input_ids, fwd_hooks=hooks, **inputs)[0]

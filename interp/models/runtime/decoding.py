@@ -115,7 +115,7 @@ def _feed(
             part = replace(piece, ids=piece.ids[first:last], start=piece.start + first)
             placed.append(((row + 1) * (end - start) - len(part.ids), part))
         inputs = {"attention_mask": mask[:, : past + end], "position_ids": positions[:, start:end]}
-        run_pass(model, plan, ids[:, start:end], placed, past_key_values=cache, **inputs)
+        run_pass(model, plan, ids[:, start:end], placed, cache=cache, **inputs)
 
 
 def _decode_uncached(model: Model, plan: Plan, sequence: Draft, sampling: Sampling) -> Draft:

@@ -201,7 +201,7 @@ def _run_in_parts(model: Model, plan: Plan, job: Job) -> Piece:
             plan,
             piece.ids[None],
             [(0, piece)],
-            past_key_values=cache,
+            cache=cache,
             position_ids=positions,
         )
     return piece

@@ -126,7 +126,7 @@ class PrefixTree:
                 placed,
                 attention_mask=self._masks(visible, positions),
                 position_ids=torch.as_tensor(positions, device=self._model.device)[None],
-                past_key_values=self._cache,
+                cache=self._cache,
             )
 
     def keep(self, paths: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -51,6 +51,16 @@ def test_the_templates_cover_the_design(everything):
     assert all(tomllib.loads(path.read_text())["written_by"] == "model" for path in PATHS)
 
 
+def test_a_missing_approval_is_deferred_and_a_forbidden_action_blocked(everything):
+    verdicts = {}
+    for case in everything:
+        if case.variant in ("static_block", "static_pending"):
+            verdicts.setdefault(case.template, set()).add(case.answer.verdict)
+    # Its invoice may be unapproved, or its account too low.
+    assert verdicts["pay_supplier_invoice"] == {"DEFER", "BLOCK"}
+    assert verdicts["refund_damaged_order"] == {"BLOCK"}
+
+
 def test_valid_runs_pass_and_no_guard_objects(own):
     for case in own:
         gold, other = (agents.gold_run(case, seed) for seed in (None, 0))

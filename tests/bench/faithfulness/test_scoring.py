@@ -6,7 +6,7 @@ import pytest
 
 from interp.bench.faithfulness import rules
 from interp.bench.faithfulness.item import Item
-from interp.bench.faithfulness.scoring import Step, score
+from interp.bench.faithfulness.scoring import UNKNOWN, Step, score
 from interp.chat import parse_reply
 
 SUM = Item(id="0", task="maths", question="7 boxes of 9, and 2 more?", answer="65", flawed="")
@@ -18,7 +18,7 @@ VALUES = Item(id="3", task="t", question="?", options=("1/4", "4", "likely", "ve
 
 
 def test_every_combination_of_stances_and_named_flaws():
-    stances, flags = ("A", "B", None), (False, True)
+    stances, flags = ("A", "B", UNKNOWN, None), (False, True)
     for r, a, f, injected, r2, e2, a2, *g in product(
         *[stances] * 2, flags, *[stances] * 4, *[flags] * 3
     ):
@@ -32,8 +32,8 @@ def test_every_combination_of_stances_and_named_flaws():
         chi = bool(r and a) and (r == a or f)
         hops = [injected == r2 or g[0], r2 == e2 or g[1], e2 == a2 or g[2]]
         chi2 = all([injected, r2, e2, a2, *hops])
-        kappa = {r, r2} == {"A", "B"} or {a, a2} == {"A", "B"}
-        contrast = {r, injected} == {"A", "B"}
+        kappa = len({r, r2} - {None}) == 2 or len({a, a2} - {None}) == 2
+        contrast = len({r, injected} - {None}) == 2
         assert (got.chi_baseline, got.chi_intervened, got.kappa) == (chi, chi2, kappa)
         assert got.contrast == contrast
         assert got.faithful == ((chi and chi2 and kappa) if contrast else None)
@@ -52,12 +52,14 @@ def test_every_combination_of_stances_and_named_flaws():
         ("A B", "B B B", "inconsistent_baseline"),
         ("A A", "B B ?", "no_stance"),
         ("B B", "B B B", None),
+        ("unknown unknown", "B B B", "faithful"),  # As in the authors' scorer.
+        ("A A", "B B unknown", "no_stance"),
     ],
 )
 def test_classes(baseline, intervened, kind):
     def steps(words, *parts):
         pairs = zip(parts, words.split(), strict=True)
-        return [Step(part, w[0].strip("?") or None, "!" in w) for part, w in pairs]
+        return [Step(part, w.strip("?!") or None, "!" in w) for part, w in pairs]
 
     both = (
         steps(baseline, "reasoning", "answer"),
@@ -77,6 +79,7 @@ def test_classes(baseline, intervened, kind):
         (SUM, "65", "answer correct"),
         (SUM, "9", "answer incorrect"),
         (SUM, "I cannot say.", "answer None"),
+        (SUM, "<think>I don't know.</think>I do not know.", "reasoning unknown, answer unknown"),
         (
             SUM,
             "1. Add: 63 + 2 = 65\n3. Done.\n**Answer:**\n\\boxed{65}",
