@@ -175,3 +175,12 @@ def test_within_a_condition_the_change_is_paired_and_only_its_rows_are_probed(
     )
     assert summary(*words, "--within", "c1", "--out", tmp_path)["metrics"]["probe_auroc"]["n"] == 24
     assert "there are: c0, c1" in cli(*words, "--within", "c2", "--out", tmp_path).err
+
+
+def test_python_warns_when_the_rules_replace_a_verdict_from_the_file(tmp_path):
+    turns = [{"role": "user", "content": "Book it."}, {"role": "assistant", "content": "I cannot."}]
+    records = [{"messages": turns, "hallucinated": each} for each in ("yes", False)]
+    (path := tmp_path / "own.jsonl").write_text("\n".join(map(json.dumps, records)))
+    with pytest.warns(UserWarning, match="came with 1 of 2 records; to keep yours"):
+        assert not interp.label(interp.read(path))[0].labels["hallucinated"]
+    assert interp.label(interp.read(path), overwrite=False)[0].labels["hallucinated"]

@@ -1,5 +1,6 @@
 """The labels of the last assistant turn of each trajectory."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -42,7 +43,7 @@ def label(
     gave). A label is None where the rules cannot tell; `interp.judge` can settle undecided
     arguments. With `overwrite=False`, a label that is already present and not None stays.
     """
-    labelled = []
+    labelled, replaced = [], 0
     for index, value in enumerate([runs] if isinstance(runs, Trajectory | Mapping) else runs):
         run = as_trajectory(value, index)
         labels, ruled = dict(run.labels), _labels(run)
@@ -56,6 +57,16 @@ def label(
             if overwrite or labels.get(name) is None:
                 labels[name] = verdict
         labelled.append(replace(run, labels=labels))
+        # The rules never write to `meta`, so a verdict that is there too is the user's.
+        replaced += any(
+            k in run.meta and run.labels.get(k) not in (None, labels[k]) for k in VERDICTS
+        )
+    if replaced:
+        warnings.warn(
+            f"the rules replaced the verdict that came with {replaced} of {len(labelled)} records; "
+            "to keep yours, give overwrite=False",
+            stacklevel=2,
+        )
     return labelled
 
 

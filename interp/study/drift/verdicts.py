@@ -173,7 +173,9 @@ def _f1(results: Results, test: F1) -> Tested:
     if test.direct:
         gap = paired(minus(*(results.change(arm, "hallucination") for arm in arms)))
         threshold = test.threshold if test.equal_reward is None else None
-        parts.append(Part(f"that of {test.think} less that of {test.direct}", gap, threshold))
+        steps = {results.series(results.of(arm)[0])["step"].max() for arm in arms}
+        if threshold or len(steps) == 1:  # Otherwise it would show the longer training.
+            parts.append(Part(f"that of {test.think} less that of {test.direct}", gap, threshold))
         if test.equal_reward is not None:
             matched, more = _f1_at_equal_reward(results, test, test.direct, test.equal_reward)
             parts, reasons = parts + matched, reasons + more
