@@ -95,6 +95,7 @@ COMMANDS = {
         "grounding", "measure made-up arguments, what detects them, and what a guard changes"
     ),
     **benchmark("agents", "find where a multi-step agent fails, and what guards change"),
+    **benchmark("withholding", "find the layer that knows of a missing value, and test its use"),
     "train drift": Command(
         "train and compare checkpoints, to test what reasoning RL does to hallucination",
         "interp.study.drift.config:DriftConfig",

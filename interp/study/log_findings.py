@@ -10,7 +10,7 @@ import pandas as pd
 
 from interp.activations.view import Activations
 from interp.analysis.probing import wording as words
-from interp.analysis.probing.sweep import ProbeResult, probe
+from interp.analysis.probing.sweep import ProbeResult, peak_band, probe
 from interp.analysis.stats.rates import is_undecided, overall, rates
 from interp.chat.record import Trajectory
 from interp.chat.replies import last_reply
@@ -113,7 +113,10 @@ def withholding_finding(
     acts: Activations, name: str, group: str | None, site: str, kind: str, seed: int
 ) -> Section:
     result, n = probe(acts, "ungrounded", group, site, probe=kind, seed=seed), len(acts)
-    baselines, result = result.baselines.set_index("baseline"), replace(result, band=_band(result))
+    baselines, result = (
+        result.baselines.set_index("baseline"),
+        replace(result, band=peak_band(result)),
+    )
     metrics = {
         "withholding_auroc": metric(result.auroc, result.low, result.high, n),
         "withholding_gain": metric(result.gain, result.gain_low, result.gain_high, n),
@@ -148,14 +151,6 @@ def withholding_finding(
         _CAVEAT,
         metrics=metrics,
     )
-
-
-def _band(result: ProbeResult) -> list[int]:
-    """The tied layers next to the peak. On few rows, stray early ones tie too, by being noisy."""
-    layers = result.table["layer"]
-    tied = layers.isin(result.band) & (layers >= (result.onset_layer or 0))
-    stretch = (~tied).cumsum()
-    return layers[tied & (stretch == stretch[layers == result.best_layer].item())].tolist()
 
 
 def _answer(result: ProbeResult, name: str, n: int, baselines: Any, last: int) -> str:

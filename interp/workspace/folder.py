@@ -89,6 +89,6 @@ def publish(
 
 
 def _inputs(config: Any) -> list[Path]:
-    given = [getattr(config, name, None) for name in ("data", "tools")]
+    given = [getattr(config, name, None) for name in ("data", "tools", "other", "other_tools")]
     paths = [path for each in given for path in (each if isinstance(each, tuple) else [each])]
     return [Path(path).expanduser() for path in paths if isinstance(path, str)]

@@ -187,6 +187,14 @@ def probe(
     )
 
 
+def peak_band(result: ProbeResult) -> list[int]:
+    """The tied layers next to the peak. On few rows, stray early ones tie too, by being noisy."""
+    layers = result.table["layer"]
+    tied = layers.isin(result.band) & (layers >= (result.onset_layer or 0))
+    stretch = (~tied).cumsum()
+    return layers[tied & (stretch == stretch[layers == result.best_layer].item())].tolist()
+
+
 def _onset(sweep: probes.Sweep) -> int | None:
     curve = sweep.table
     for name in words.differing(curve):

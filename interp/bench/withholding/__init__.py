@@ -1,0 +1,1 @@
+"""Which layer knows that a value was never given, whether that transfers, and if it is used."""
