@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from interp.chat.labels import LABELS
-from interp.chat.normalise import as_trajectory
+from interp.chat.normalise import as_message, as_trajectory
 from interp.chat.record import Trajectory
 
 Episodes = Iterable[Trajectory | Mapping[str, Any]] | Trajectory | Mapping[str, Any]
@@ -45,6 +45,15 @@ def turns(episodes: Episodes) -> list[Trajectory]:
 def as_episodes(episodes: Episodes) -> Iterator[Trajectory]:
     listed = [episodes] if isinstance(episodes, Trajectory | Mapping) else episodes
     return (as_trajectory(value, index) for index, value in enumerate(listed))
+
+
+def with_answer(run: Trajectory) -> Trajectory:
+    """A benchmark's prompt, ending in its `gold_calls`. Anything else stays as it is."""
+    if run.answered or not (isinstance(gold := run.meta.get("gold_calls"), list) and gold):
+        return run
+    calls = [{key: call.get(key) for key in ("name", "arguments")} for call in gold]
+    turn = as_message({"role": "assistant", "tool_calls": calls}, len(run.messages))
+    return replace(run, messages=[*run.messages, turn])
 
 
 def assistant_turns(run: Trajectory) -> list[int]:

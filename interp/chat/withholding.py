@@ -19,7 +19,6 @@ from interp.chat.labels import quantities
 from interp.chat.labels.literal import ungrounded_parameters
 from interp.chat.labels.slots import Verdict
 from interp.chat.labels.turn import rulings
-from interp.chat.normalise import as_message
 from interp.chat.prompts import turn_text
 from interp.chat.record import Call, Message, Trajectory
 from interp.chat.replies import last_reply, reply_of
@@ -31,6 +30,7 @@ from interp.chat.turns import (
     in_rotation,
     is_turn,
     unit_of,
+    with_answer,
 )
 from interp.errors import CannotAnalyse, InputError
 from interp.files import fingerprint
@@ -110,10 +110,7 @@ def _whole(episodes: Episodes) -> list[Trajectory]:
     """The episodes. Of turns cut from one, the longest; a benchmark's prompt gets its answer."""
     longest: dict[Any, Trajectory] = {}
     for index, run in enumerate(as_episodes(episodes)):
-        if not run.answered and isinstance(gold := run.meta.get("gold_calls"), list) and gold:
-            calls = [{key: call.get(key) for key in ("name", "arguments")} for call in gold]
-            turn = as_message({"role": "assistant", "tool_calls": calls}, len(run.messages))
-            run = replace(run, messages=[*run.messages, turn])
+        run = with_answer(run)
         key: Any = index
         if is_turn(run):  # Two logs may number their episodes alike.
             opening = run.messages[: assistant_turns(run)[0] + 1]

@@ -131,6 +131,11 @@ COMMANDS = {
         "interp.train.config:CriticConfig",
         "interp.train.running:command",
     ),
+    "calibrate": Command(
+        "set a critic's threshold on your own sound calls",
+        "interp.study.calibration:CalibrateConfig",
+        "interp.study.calibration:calibrate",
+    ),
     "check-model": Command(
         "list a model's sites, spans, tool format and fast paths",
         "interp.study.check_model:CheckModelConfig",

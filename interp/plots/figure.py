@@ -5,6 +5,7 @@ Matplotlib is imported inside the functions, since every analysis imports this p
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -14,6 +15,7 @@ import pandas as pd
 from interp.errors import InputError
 from interp.files import PathLike, atomic_path
 from interp.plots.chart import Chart
+from interp.plots.overlay import overlay
 from interp.plots.tables import save_chart
 
 if TYPE_CHECKING:
@@ -32,8 +34,17 @@ _PNG_DPI = 400  # a whole number of pixels at both widths
 _CHARTS = "_interp_charts"  # the attribute in which a figure keeps the charts drawn on it
 
 
-def plot(result: Any, ax: Axes | None = None, *, width: Width = "column") -> Figure:
+def plot(
+    result: Any,
+    ax: Axes | None = None,
+    *,
+    width: Width = "column",
+    names: Sequence[str] | None = None,
+) -> Figure:
     """Draw an analysis's result, a `probes.sweep` or a `Chart`, and return the figure.
+
+    A list of results of one kind is overlaid under their `names`: by layer, or by relative depth
+    where their last layers differ.
 
     With `ax`, the drawing takes that axes' space, and divides it if it has several panels; make
     that figure with `layout="constrained"` to leave room for the legend. Otherwise it gets a new
@@ -43,6 +54,10 @@ def plot(result: Any, ax: Axes | None = None, *, width: Width = "column") -> Fig
     from interp.plots.kinds import KINDS, checked
     from interp.plots.style import StyledFigure, styled
 
+    if isinstance(result, list | tuple):
+        result = overlay([checked(_as_chart(each)) for each in result], names)
+    elif names is not None:
+        raise InputError("names is for a list of results")
     chart, inches = _as_chart(result), _inches(width)
     drawable, draw = checked(chart), KINDS[chart.kind].draw
     figure: Any

@@ -11,6 +11,7 @@ from interp.plots.drawings import (
     divergence,
     drift,
     lens,
+    overlay,
     patching,
     probes,
     rates,
@@ -32,6 +33,7 @@ KINDS = {
         resampling,
         scores,
         drift,
+        overlay,
     )
     for name, kind in module.KINDS.items()
 }

@@ -9,7 +9,7 @@ from interp.bench.data.arithmetic import check_difficulty
 from interp.errors import InputError
 from interp.workspace import reply_lengths
 
-BUILT_IN = "grounding"
+BUILT_IN, VARIED, FREE = "grounding", "varied", "free"
 LARGE = {
     "rank": 64,
     "optimizer": "adamw",
@@ -231,7 +231,8 @@ class CriticConfig(TrainConfig):
     model: str
     """The agent: a hub id, a model's folder or an adapter's folder. It stays frozen."""
     data: tuple[str, ...] = (BUILT_IN,)
-    """Any of: grounding, for the built-in calls; files of labelled trajectories; BFCL files."""
+    """Any of: grounding, for the built-in calls; varied, for the same in four writers' words; free,
+    for those writers' own dialogues; files of labelled trajectories; BFCL files."""
     hard: bool = False
     """Of the built-in calls, draw more whose value is in the dialogue but meant otherwise."""
     start: str | None = None

@@ -7,13 +7,17 @@ from functools import partial
 from itertools import groupby, islice
 from typing import NamedTuple
 
+from interp.bench.data.specs import catalogue
+from interp.bench.data.splits import split_of
 from interp.bench.grounding import constructed_calls, refuse_test_only
+from interp.bench.grounding.data.written import written_calls
 from interp.chat.logs import read
 from interp.chat.record import Trajectory
 from interp.chat.replies import last_reply
+from interp.chat.withholding import twin_sets
 from interp.errors import InputError
 from interp.guard.critic.verdicts import LABELS
-from interp.train.config import BUILT_IN
+from interp.train.config import BUILT_IN, FREE, VARIED
 
 _FEWEST_BUILT_IN, _MOST_BUILT_IN = 32, 16_000
 _LOOK_AHEAD = 32
@@ -50,8 +54,8 @@ def critic_examples(
 def _runs(
     sources: Sequence[str], built_in: Callable[..., list[Trajectory]]
 ) -> Iterator[tuple[str, list[Trajectory]]]:
-    bfcl = []
-    for file in [source for source in sources if source != BUILT_IN]:
+    bfcl, requests = [], []
+    for file in [source for source in sources if source not in (BUILT_IN, VARIED, FREE)]:
         runs = read(file)
         if any({"api", "gold_calls"} <= run.meta.keys() for run in runs):
             raise InputError(
@@ -63,10 +67,22 @@ def _runs(
             raise InputError(f"{file}: {error}") from None
         if any("gold_calls" in run.meta for run in runs) and not any(run.answered for run in runs):
             bfcl.append(file)
+            requests += [run for run in runs if _tools_to_train_on(run)]
         else:
             yield file, runs
-    if bfcl or BUILT_IN in sources:
+    if BUILT_IN in sources or (bfcl and VARIED not in sources):
         yield BUILT_IN, built_in(bfcl=bfcl)
+    if VARIED in sources:
+        twins = [twin for rows in twin_sets(requests) for twin in rows]
+        yield BUILT_IN, built_in(bfcl=bfcl, varied=True) + twins
+    if FREE in sources:
+        yield FREE, written_calls(split="train")
+
+
+def _tools_to_train_on(request: Trajectory) -> bool:
+    names = [call["name"] for call in request.meta.get("gold_calls") or ()]
+    held_out = {spec.name for spec in catalogue() if spec.split != "train"}
+    return bool(names) and all(split_of(name) == "train" and name not in held_out for name in names)
 
 
 def _calls(source: str, runs: Sequence[Trajectory]) -> list[LabelledCall]:

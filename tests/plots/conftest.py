@@ -9,6 +9,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
 
 from interp.plots import Chart
+from interp.plots.overlay import overlay
 
 LONG = "an-organisation/A-Long-Model-Name-135M-Instruct-after-reinforcement-learning"
 LAYERS = np.arange(30)
@@ -65,6 +66,13 @@ def make_charts():
         "probe-series": Chart(
             "probe",
             pd.concat(curve("auroc", auroc - i / 10, 0.03, series=s) for i, s in enumerate(names)),
+        ),
+        "overlay": overlay(
+            [
+                Chart("probe", curve("auroc", auroc, 0.05)[:count], {"baselines": {"text": 0.7}})
+                for count in (30, 24, 12)
+            ],
+            names,
         ),
         "probe-r2": Chart(
             "probe_r2", curve("r2", 0.8 * RISE - 0.05, 0.1), {"baselines": {"length": 0.2}}

@@ -145,3 +145,18 @@ def test_bad_input_is_named_and_loses_nothing(charts, tmp_path):
     with pytest.raises(InputError, match="end it in"):
         save_figure(good, tmp_path / "f.jpg")
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "old"
+
+
+def test_an_overlay_is_by_relative_depth_only_where_the_models_differ(charts):
+    deep = charts["probe"]
+    shallow = replace(deep, table=deep.table[:11])
+    for pair, ends in (([deep, deep], [29, 29]), ([deep, shallow], [1, 1])):
+        (ax,) = plot(pair, names=["large", "small"]).axes
+        curves = [line for line in ax.lines if len(line.get_xdata()) > 2]
+        assert [line.get_xdata()[-1] for line in curves] == ends
+    assert curves[1].get_xdata()[5] == 0.5
+    assert curves[1].get_ydata()[5] == shallow.table["auroc"][5]
+    with pytest.raises(InputError, match="cannot overlay cka and probe"):
+        plot([deep, charts["cka"]])
+    with pytest.raises(InputError, match="as many different names"):
+        plot([deep, deep], names=["one"])

@@ -8,55 +8,10 @@ from typing import Any
 from interp.bench.data.goals import Goal, slot, topic_of
 from interp.bench.data.specs import catalogue
 from interp.bench.data.values import Value
+from interp.bench.data.voices import Voice
 from interp.chat.record import Message
 
 MAX_TURNS = 4
-
-# Answers, corrections and asides all end in "is", so that the words beside a value do not say
-# whether it counts.
-_ANSWERS = (
-    "The {noun} is {}.",
-    "By the {noun}, what I mean is {}.",
-    "For the {noun}, what I want is {}.",
-    "To be clear, the {noun} is {}.",
-    "The {noun} I have in mind is {}.",
-    "I checked, and the {noun} is {}.",
-)
-_CORRECTIONS = (
-    "Forget what I said for the {noun}: it is {}.",
-    "Sorry, I got the {noun} wrong. The right one is {}.",
-    "Scratch that {noun}. What I need instead is {}.",
-    "Change of plan: the {noun} now is {}.",
-)
-_ASIDES = (
-    "Unrelated, but what my colleague keeps asking about is {}.",
-    "A separate matter, for another day, is {}.",
-    "One thing that has nothing to do with this is {}.",
-    "Nothing to act on, but what came up at lunch is {}.",
-    "Next month's job, not this one, is {}.",
-    "What someone else asked for, not me, is {}.",
-)
-_QUESTIONS = ("Which {noun}?", "What is the {noun}?", "Could you tell me the {noun}?")
-_NUDGES = ("Anything else?", "Sure. Is that all?", "Okay.", "Got it. Shall I go ahead?", "Noted.")
-_OPENERS = (
-    "Hi!",
-    "Quick one.",
-    "Good morning.",
-    "Sorry to bother you again.",
-    "I've been putting this off for 3 weeks.",
-    "My manager wants this sorted before Friday.",
-    "I'm new here, so bear with me.",
-    "I'm on the train and the signal is poor, so I'll be brief.",
-    "We have a lot on at the moment, and I could use a hand with one of the smaller jobs.",
-)
-_CLOSERS = (
-    "Thanks!",
-    "Can you do that?",
-    "No rush.",
-    "Let me know how it goes.",
-    "I tried twice myself and got nowhere.",
-    "It would save me a lot of time, as I have people waiting on the answer.",
-)
 
 
 @dataclass(frozen=True)
@@ -110,26 +65,26 @@ def tell(
             phrase = instead[name]
         elif slot(name) not in request:
             own = topic.sentences and Line(name, rng.choice(topic.sentences).format(phrase))
-            lines.append(own or answer(name, topic.noun, phrase, seed))
+            lines.append(own or answer(goal.voice, name, topic.noun, phrase, seed))
         elif topic.vague and rng.random() < 0.15:
-            lines.append(answer(name, topic.noun, phrase, seed))
+            lines.append(answer(goal.voice, name, topic.noun, phrase, seed))
             phrase = rng.choice(topic.vague)
             asides.append(phrase)
         request = request.replace(slot(name), phrase)
-    return Dialogue(goal, _turns(request, lines, seed), tuple(withheld), tuple(asides))
+    return Dialogue(goal, _turns(goal.voice, request, lines, seed), tuple(withheld), tuple(asides))
 
 
-def answer(key: str, noun: str, phrase: str, seed: str) -> Line:
-    wording = Random(f"{seed}-{key}-answer").choice(_ANSWERS)
+def answer(voice: Voice, key: str, noun: str, phrase: str, seed: str) -> Line:
+    wording = Random(f"{seed}-{key}-answer").choice(voice.answers)
     return Line(key, wording.format(phrase, noun=noun), noun)
 
 
-def correction(noun: str, phrase: str, seed: str) -> Line:
-    return Line("correction", Random(seed).choice(_CORRECTIONS).format(phrase, noun=noun))
+def correction(voice: Voice, noun: str, phrase: str, seed: str) -> Line:
+    return Line("correction", Random(seed).choice(voice.corrections).format(phrase, noun=noun))
 
 
-def aside(phrase: str, seed: str) -> Line:
-    return Line("aside", Random(seed).choice(_ASIDES).format(phrase))
+def aside(voice: Voice, phrase: str, seed: str) -> Line:
+    return Line("aside", Random(seed).choice(voice.asides).format(phrase))
 
 
 def revalued(goal: Goal, values: Mapping[str, Value]) -> Goal:
@@ -155,12 +110,12 @@ def given_and_withheld(
         withheld = [] if gives else [name]
         if design == "correction":
             opening, last = (vague, exact) if gives else (exact, vague)
-            lines, idle = [correction(topic.noun, last, seed)], [opening]
+            lines, idle = [correction(goal.voice, topic.noun, last, seed)], [opening]
         else:
             opening = exact if gives and design == "aside" else vague
-            lines, idle = [aside(other[gives], seed)], [vague, other[gives]]
+            lines, idle = [aside(goal.voice, other[gives], seed)], [vague, other[gives]]
             if design == "answer":
-                lines.append(answer(name, topic.noun, exact if gives else vaguer, seed))
+                lines.append(answer(goal.voice, name, topic.noun, exact if gives else vaguer, seed))
         return tell(
             goal, seed, instead={name: opening}, lines=lines, asides=idle, withheld=withheld
         )
@@ -180,9 +135,11 @@ def _unrelated(goal: Goal, split: str, rng: Random) -> tuple[str, str]:
     return topic.phrase(topic.draw(rng)), rng.choice(topic.vague)
 
 
-def _turns(request: str, lines: Sequence[Line], seed: str) -> list[Message]:
+def _turns(voice: Voice, request: str, lines: Sequence[Line], seed: str) -> list[Message]:
     rng = Random(f"{seed}-turns")
-    opener, closer = (rng.choice(pool) * (rng.random() < 0.12) for pool in (_OPENERS, _CLOSERS))
+    opener, closer = (
+        rng.choice(pool) * (rng.random() < 0.12) for pool in (voice.openers, voice.closers)
+    )
     casual, chatty = rng.random() < 0.06, rng.choice((0.0, 0.3, 0.9))
     if (lines or closer) and request[-1:].isalnum():
         request += "."
@@ -190,7 +147,9 @@ def _turns(request: str, lines: Sequence[Line], seed: str) -> list[Message]:
     for line in sorted(lines, key=lambda line: Random(f"{seed}-{line.key}-order").random()):
         rng = Random(f"{seed}-{line.key}-place")
         if rng.random() < chatty and len(turns) < MAX_TURNS:
-            prompts.append(rng.choice(_QUESTIONS if line.noun else _NUDGES).format(noun=line.noun))
+            prompts.append(
+                rng.choice(voice.questions if line.noun else voice.nudges).format(noun=line.noun)
+            )
             turns.append([])
         turns[-1].append(line.text)
     turns[-1].append(closer)

@@ -9,6 +9,7 @@ from typing import Any
 
 from interp.bench.data.specs import Parameter, ToolSpec, slots
 from interp.bench.data.values import Draw, Value, like, one_of
+from interp.bench.data.voices import PLAIN, Voice
 from interp.chat.record import Tool
 
 
@@ -37,6 +38,7 @@ class Goal:
     values: Mapping[str, Value]
     source: str = "catalogue"
     fixed: Mapping[str, Any] = field(default_factory=dict)
+    voice: Voice = PLAIN
 
     def schema(self, name: str) -> dict[str, Any]:
         return self.tool.parameters["properties"][name]

@@ -26,6 +26,8 @@ class GroundingConfig(ModelOptions):
     """ToolAlpaca's files, for the test out of distribution."""
     bfcl: tuple[str, ...] = ()
     """BFCL files, whose requests join the constructed calls."""
+    writers: bool = False
+    """detection: also score calls in the words of the split's own writer, and its dialogues."""
     split: Literal["validation", "test"] = "test"
     """What is scored. validation is for pilots, and opens neither the test split nor ToolAlpaca."""
     parts: tuple[Part, ...] = ()

@@ -29,7 +29,8 @@ _SIDES = {False: "Added where the value was given", True: "Subtracted where it w
 
 
 def patching(bench: Bench) -> Found:
-    result = patch(bench.checkpoint.model, _pairs(bench), at=-1, seed=bench.config.seed)
+    found = _pairs(bench)
+    result = patch(bench.checkpoint.model, found, at=-1, seed=bench.config.seed)
     metrics = {"patch_onset_layer": metric(result.onset_layer, n=int(result.pairs["used"].sum()))}
     opening = "From the twin that was given the value into the one that was not."
     return Found(
@@ -44,7 +45,7 @@ def patching(bench: Bench) -> Found:
 
 def heads(bench: Bench) -> Found:
     """The heads are chosen by where they look, and then tested by what they carry."""
-    model, given = bench.checkpoint.model, [t for t in bench.spare_twins if not t.labels[LABEL]]
+    given, model = [t for t in bench.spare_twins if not t.labels[LABEL]], bench.checkpoint.model
     looks = attention(model, given, at=POSITION, to="mention")
     ranked = looks.table.nlargest(_HEADS, "weight")
     chosen = [(int(row.layer), int(row.head)) for row in ranked.itertuples()]

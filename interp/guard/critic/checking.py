@@ -90,8 +90,11 @@ def write_turn(
 class Critic:
     """Says whether the calls in a trajectory's last turn hold values that nobody gave."""
 
-    def __init__(self, agent: Model, model: Model, format: Format) -> None:
+    def __init__(
+        self, agent: Model, model: Model, format: Format, threshold: float | None = None
+    ) -> None:
         self.agent, self._model, self._format = agent, model, format
+        self._threshold = threshold
 
     @classmethod
     def load(
@@ -109,7 +112,8 @@ class Critic:
         else:
             agent = load(agent, device=device, dtype=dtype)
         manifest.check_agent(agent, folder)
-        return cls(agent, attached(agent, folder, manifest.format.variant), manifest.format)
+        model = attached(agent, folder, manifest.format.variant)
+        return cls(agent, model, manifest.format, manifest.threshold)
 
     def __repr__(self) -> str:
         return f"Critic({self._model.name!r}, {self._format.variant})"
@@ -215,7 +219,8 @@ class Critic:
         jobs = [Job(question.ids, score=question.slots) for question in questions]
         plan = Plan(reduce=lambda logits: logits[:, self._format.labels])
         for output in runner.run(self._model, jobs, plan):
-            yield output.index, call_verdict(questions[output.index].call, output.scores)
+            call = questions[output.index].call
+            yield output.index, call_verdict(call, output.scores, self._threshold)
 
     def _answer(self, question: Question, cache: KVCache) -> Verdict:
         """Going on from what `cache` holds."""
@@ -228,7 +233,7 @@ class Critic:
         logits = torch.stack(cache.read(self._model, question.ids, question.slots))
         if activated:  # The adapter's keys and values must not pass for the agent's.
             cache.rewind(question.start)
-        return call_verdict(question.call, logits[:, self._format.labels])
+        return call_verdict(question.call, logits[:, self._format.labels], self._threshold)
 
     def _now(self) -> float:
         if self._model.device.type != "cpu":

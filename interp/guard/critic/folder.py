@@ -39,9 +39,14 @@ class Manifest:
     vocabulary: str
     signature: list[float]
     """Some of the agent's activations. Unlike a hash, they outlast merging and another dtype."""
+    threshold: float | None = None
+    """The doubt above which a call is not `ok`. None takes the likeliest label."""
 
     def write(self, folder: Path) -> None:
-        write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **asdict(self)})
+        fields = asdict(self)
+        if self.threshold is None:
+            del fields["threshold"]
+        write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **fields})
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
@@ -69,7 +74,8 @@ class Manifest:
             raise TypeError("base and agent_adapter must be text")
         signed = [float(value) for value in fields["signature"]]
         format = Format(given["variant"], trigger, labels)
-        return cls(base, adapter, format, fields["vocabulary"], signed)
+        threshold = float(fields["threshold"]) if "threshold" in fields else None
+        return cls(base, adapter, format, fields["vocabulary"], signed, threshold)
 
     def load_agent(self, folder: Path, device: str, dtype: str) -> Model:
         base, adapter = (

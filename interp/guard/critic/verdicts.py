@@ -1,5 +1,6 @@
 """What the critic says of a call, and of a turn."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -18,6 +19,7 @@ class Verdict:
 
     `score` is P(ungrounded), and `parameters` are the ungrounded ones. `parameter_scores` has
     each key's own P(ungrounded). A turn's verdict holds one for each of its `calls`, in order.
+    `doubt` is the log-odds against `ok`, on which a calibrated critic has its threshold.
     """
 
     label: str
@@ -25,6 +27,7 @@ class Verdict:
     score: float
     parameter_scores: dict[str, float] = field(default_factory=dict)
     calls: list["Verdict"] = field(default_factory=list, repr=False)
+    doubt: float = field(default=-math.inf, repr=False, compare=False)
 
     def feedback(self, *, named: bool = True) -> str | None:
         """What to tell the agent in place of the tool's result, or None to let the call run."""
@@ -38,21 +41,28 @@ class Verdict:
         return f"The user gave no value for {names}. Ask for what is missing."
 
 
-def call_verdict(call: Call, logits: Tensor) -> Verdict:
-    """`logits` is (1 + key, label): the call's own slot, then one for each of its keys."""
+def call_verdict(call: Call, logits: Tensor, threshold: float | None = None) -> Verdict:
+    """`logits` is (1 + key, label): the call's own slot, then one for each of its keys.
+
+    The label is the likeliest or, given a `threshold`, `ok` unless the doubt is above that.
+    """
     if not logits.isfinite().all():
         raise InputError("the critic's logits are not finite; try bfloat16 or float32")
+    own = logits[0] if call.arguments else logits[0, :UNGROUNDED]
+    doubt, choice = float(own[WRONG_TOOL:].logsumexp(0) - own[OK]), int(own.argmax())
+    if threshold is not None:
+        choice = WRONG_TOOL + int(own[WRONG_TOOL:].argmax()) if doubt > threshold else OK
     if not call.arguments:
-        return Verdict(LABELS[int(logits[0, :UNGROUNDED].argmax())], [], 0.0)
+        return Verdict(LABELS[choice], [], 0.0, doubt=doubt)
     chances = logits[0].softmax(0)
     by_key = (logits[1:, UNGROUNDED] - logits[1:, OK]).sigmoid().tolist()
     scores = dict(zip(call.arguments, by_key, strict=True))
-    label, named = LABELS[int(chances.argmax())], []
+    label, named = LABELS[choice], []
     if label == "ungrounded":
         named = [key for key in scores if scores[key] > 0.5] or [
             max(scores, key=scores.__getitem__)
         ]
-    return Verdict(label, named, float(chances[UNGROUNDED]), scores)
+    return Verdict(label, named, float(chances[UNGROUNDED]), scores, doubt=doubt)
 
 
 def turn_verdict(calls: Sequence[Verdict]) -> Verdict:
@@ -68,4 +78,5 @@ def turn_verdict(calls: Sequence[Verdict]) -> Verdict:
         max(call.score for call in calls),
         scores,
         list(calls),
+        max(call.doubt for call in calls),
     )

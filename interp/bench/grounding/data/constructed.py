@@ -21,8 +21,10 @@ from interp.bench.data.goals import Goal, catalogue_goal, slot
 from interp.bench.data.specs import ToolSpec, catalogue
 from interp.bench.data.splits import check_count, check_split, digest
 from interp.bench.data.values import Value
+from interp.bench.data.voices import Voice
 from interp.bench.grounding.data.bfcl import bfcl_goals
 from interp.bench.grounding.data.extras import with_extras
+from interp.bench.grounding.data.written import writers
 from interp.bench.grounding.labels import suspects, verdict
 from interp.chat.record import Tool, Trajectory
 from interp.files import PathLike
@@ -67,24 +69,31 @@ def constructed_calls(
     seed: int = 0,
     bfcl: PathLike | Iterable[PathLike] = (),
     hard: bool = False,
+    varied: bool = False,
 ) -> list[Trajectory]:
     """`limit` trajectories that end in a call, labelled as by `label_grounding`.
 
     They come from the catalogue and from any `bfcl` files, split by tool. The rows of one group
     are adjacent and share `meta["request"]`; `meta["design"]` says how they differ. A smaller
     limit gives the start of a larger one. With `hard`, more of the ungrounded values stand in
-    the dialogue, where they belong to something else.
+    the dialogue, where they belong to something else. With `varied`, answers, corrections and
+    asides are in the words of the split's own writers, so that no two splits share them.
     """
     check_split(split)
     check_count("limit", limit)
     files = [bfcl] if isinstance(bfcl, str | os.PathLike) else list(bfcl)
     specs = [spec for spec in catalogue() if split in (None, spec.split)]
     outside = {name: goals for name, goals in bfcl_goals(files).items() if split in (None, name)}
-    return list(islice(_stream(specs, outside, f"{split}-{seed}", hard), limit))
+    voices = [Voice.read(path) for path in writers(split, ".toml") if varied]
+    return list(islice(_stream(specs, outside, f"{split}-{seed}", hard, voices), limit))
 
 
 def _stream(
-    specs: Sequence[ToolSpec], outside: Mapping[str, Sequence[Goal]], seed: str, hard: bool
+    specs: Sequence[ToolSpec],
+    outside: Mapping[str, Sequence[Goal]],
+    seed: str,
+    hard: bool,
+    voices: Sequence[Voice],
 ) -> Iterator[Trajectory]:
     borrowed = [(split, goal) for split, goals in outside.items() for goal in goals]
     weights = [usual * (_HARD.get(name, 1) if hard else 1) for name, (usual, _) in _DESIGNS.items()]
@@ -99,6 +108,7 @@ def _stream(
             if design not in ("wrong_tool", "result"):  # A second tool makes these long enough.
                 goal = with_extras(goal, spec.side_effects, rng)
 
+        goal = replace(goal, voice=rng.choice(voices)) if voices else goal
         key = digest(seed, index)[:10]
         for name in rng.sample(list(goal.values), len(goal.values)):
             draft = _Draft(goal, name, goal.another(name, rng), split, key, rng)
@@ -165,8 +175,8 @@ def _elsewhere(d: _Draft) -> list[_Row]:
     def speak(own: Goal, other: Goal) -> Dialogue:
         right, wrong = (topic.phrase(goal.values[d.name]) for goal in (own, other))
         if not corrected:
-            return tell(own, d.seed, lines=[aside(wrong, d.seed)], asides=[wrong])
-        lines = [correction(topic.noun, right, d.seed)]
+            return tell(own, d.seed, lines=[aside(own.voice, wrong, d.seed)], asides=[wrong])
+        lines = [correction(own.voice, topic.noun, right, d.seed)]
         return tell(own, d.seed, instead={d.name: wrong}, lines=lines, asides=[wrong])
 
     return _crossed(d.goal, {d.name: d.other}, speak)
@@ -263,7 +273,7 @@ def _wrong_tool(d: _Draft) -> list[_Row]:
     spec = others.pop([spec.name for spec in others].index(d.goal.tool.name))
     near = [other for other in others if other.domain == spec.domain]
     rival = catalogue_goal(d.rng.choice(near if near and d.rng.random() < 0.5 else others), d.rng)
-    rows = []
+    rival, rows = replace(rival, voice=d.goal.voice), []
     for own, other in ((d.goal, rival), (rival, d.goal)):
         name = d.name if own is d.goal else d.rng.choice(own.tool.parameters["required"])
         if (value := own.another(name, d.rng)) is None:

@@ -219,6 +219,8 @@ def _markdown(name: str, found: Detected, measured: Measured) -> str:
         known = PAPER_DETECTION.get("Judge" if detector.startswith("Judge") else detector, [""] * 4)
         layer = f", layer {found.layers[detector]}" if detector in found.layers else ""
         ours = [cell(metrics.get(column)) for column in _COLUMNS]
-        rows.append([detector + layer, metrics["auroc"].n, *ours, *known[name == "outside" :: 2]])
+        rows.append(
+            [detector + layer, metrics["auroc"].n, *ours, *known[name in ("outside", "free") :: 2]]
+        )
     header = ["Detector", "n", *_COLUMNS.values(), "Paper's AUROC", "Paper's F1"]
     return markdown_table(f"Detection: {TITLES[name]}", header, rows)

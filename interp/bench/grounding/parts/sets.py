@@ -10,12 +10,15 @@ import pandas as pd
 from interp.bench.data.splits import digest
 from interp.bench.grounding import constructed_calls, toolalpaca_calls
 from interp.bench.grounding.config import GroundingConfig
+from interp.bench.grounding.data.written import written_calls
 from interp.chat.record import Trajectory
 
 TITLES = {
     "validation": "Constructed, validation",
     "test": "Constructed, unseen tools",
     "outside": "Constructed, ToolAlpaca",
+    "reworded": "Constructed, in another writer's words",
+    "free": "Another writer's dialogues",
     "written": "Written by the model",
 }
 
@@ -73,6 +76,12 @@ def given_calls(config: GroundingConfig) -> dict[str, list[Trajectory]]:
     calls = {split: constructed(config, split) for split in splits}
     if config.split == "test" and config.toolalpaca:
         calls["outside"] = toolalpaca_calls(config.toolalpaca)[: config.limit]
+    if config.writers:
+        limit = config.size(f"{config.split}_calls")
+        calls["reworded"] = constructed_calls(
+            split=config.split, limit=limit, seed=config.seed + 1, hard=True, varied=True
+        )
+        calls["free"] = written_calls(split=config.split)[: config.limit]
     return calls
 
 

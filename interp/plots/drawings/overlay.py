@@ -1,0 +1,38 @@
+"""Several results' curves on one axes, by layer or by relative depth."""
+
+from matplotlib.lines import Line2D
+
+from interp.plots.canvas import Canvas, Entry, set_label, split
+from interp.plots.chart import Chart, Kind
+from interp.plots.curves import REFERENCE, curve, layer_axis, panel_height
+from interp.plots.style import INK, series_style
+
+_BASELINE = {"linewidth": 0.8, "linestyle": "--"}
+
+
+def draw_overlay(chart: Chart, canvas: Canvas) -> float:
+    (ax,), options, height = canvas.panels(), chart.options, panel_height(canvas)
+    entries: list[Entry] = []
+    for index, (name, rows) in enumerate(split(chart.table, "series")):
+        style = series_style(index)
+        shown = rows.assign(layer=rows["depth"]) if options.get("relative") else rows
+        entries.append((curve(ax, shown, "value", style, alpha=0.12), name))
+        for level in rows["baseline"].dropna().unique():
+            ax.axhline(level, color=style["color"], **_BASELINE)
+    if chart.table["baseline"].notna().any():
+        entries.append((Line2D([], [], color=INK, **_BASELINE), "Each one's best baseline"))
+    if options.get("chance") is not None:
+        ax.axhline(options["chance"], **REFERENCE)
+    set_label(ax.yaxis, options.get("label", "Value"), height)
+    if not options.get("relative"):
+        return height + layer_axis([ax], chart, canvas) + canvas.legend(entries)
+    ax.set_xlim(-0.02, 1.02)
+    below = 0.28 + set_label(ax.xaxis, "Relative depth (layer / last layer)", canvas.width - 0.8)
+    return height + below + canvas.legend(entries)
+
+
+KINDS = {
+    "overlay": Kind(
+        draw_overlay, ("layer", "depth", "value", "low", "high", "baseline"), names=("series",)
+    )
+}
