@@ -285,6 +285,7 @@ def test_the_manual_has_the_verdicts_that_the_committed_tables_give(tmp_path, mo
     )
     table = [row for row in (tmp_path / "findings.md").read_text().splitlines() if row[:1] == "|"]
     assert all(json.loads((tmp_path / "summary.json").read_text())["arms"].values())
+    assert "not run" not in "".join(table)
     assert "\n".join(table) in (PUBLISHED / "findings.md").read_text()
     page = (PUBLISHED.parents[1] / "docs/results/drift.md").read_text()
     for name, claim, *_, verdict in (row.split(" | ") for row in table[2:]):
