@@ -8,7 +8,7 @@ import interp
 from interp.plots import load_chart
 
 RUNS, HERE = Path(sys.argv[1]), Path(__file__).parent
-MODELS = {"135m": "SmolLM2-135M", "360m": "SmolLM2-360M", "3b": "SmolLM3-3B"}
+MODELS = {"135m": "SmolLM2-135M", "360m": "SmolLM2-360M"}
 
 for size in MODELS:
     (HERE / size).mkdir(exist_ok=True)

@@ -12,6 +12,7 @@ from interp.analysis.pairs.contrast import cut_prompt
 from interp.analysis.pairs.pair import Pair
 from interp.analysis.pairs.pairing import pairs
 from interp.analysis.patching.activation import patch
+from interp.analysis.patching.cells import estimate_of
 from interp.analysis.stats.intervals import Estimate, mean_interval
 from interp.bench.withholding.bench import LABEL, POSITION, Bench, Found, score_table
 from interp.models.loading.layout import Point
@@ -157,4 +158,4 @@ def _pairs(bench: Bench) -> list[Pair]:
 
 
 def _recovery(table: pd.DataFrame) -> Estimate:
-    return Estimate(*table[["recovery", "low", "high"]].iloc[0], int(table["n"].iloc[0]))
+    return estimate_of(table.iloc[0], "recovery")

@@ -155,8 +155,8 @@ def _estimates(result: Headline, n: int) -> dict[str, tuple[Any, ...]]:
 def _metrics(name: str, result: Headline, n: int) -> dict[str, dict[str, Any]]:
     found = {f"{name}_auroc": metric(result.auroc, result.low, result.high, n)}
     found[f"{name}_gain"] = metric(result.gain, result.gain_low, result.gain_high, n)
-    for key, *numbers in result.baselines.itertuples(index=False):
-        found[f"{name}_{_key(key)}_auroc"] = metric(*numbers, n=n)
+    for key, value, low, high in result.baselines.itertuples(index=False):
+        found[f"{name}_{_key(key)}_auroc"] = metric(value, low, high, n)
     return found
 
 
@@ -167,7 +167,9 @@ def _key(name: str) -> str:
 def _scored(
     results: Mapping[str, tuple[Headline, pd.DataFrame]], method: str, notes: list[str]
 ) -> Found:
-    lines, metrics, sentences = {}, {}, []
+    lines: dict[tuple[str, str], Any] = {}
+    metrics: dict[str, Any] = {}
+    sentences = []
     for name, (result, rows) in results.items():
         lines |= {(name, k): v for k, v in _estimates(result, len(rows)).items()}
         metrics |= _metrics(_key(name), result, len(rows))

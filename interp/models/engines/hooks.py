@@ -86,16 +86,16 @@ def network_inputs(network: nn.Module, inputs: Mapping[str, Any]) -> dict[str, A
     """`inputs` with `cache` under the name that this network knows it by."""
     named = {"use_cache": "cache" in inputs, **inputs}
     if "cache" in named:
-        inner = network.get_base_model() if hasattr(network, "get_base_model") else network
-        named[_cache_keyword(type(inner))] = named.pop("cache")
+        unwrapped: Any = getattr(network, "get_base_model", lambda: network)
+        named[_cache_keyword(type(unwrapped()).forward)] = named.pop("cache")
     return named
 
 
 @cache
-def _cache_keyword(kind: type[nn.Module]) -> str:
+def _cache_keyword(forward: Callable[..., Any]) -> str:
     # transformers 5.23 and models with their own code use the older name. They take any keyword,
     # so the wrong one would be ignored without a word.
-    return "cache" if "cache" in inspect.signature(kind.forward).parameters else "past_key_values"
+    return "cache" if "cache" in inspect.signature(forward).parameters else "past_key_values"
 
 
 def ordered_taps(layout: Layout, taps: Mapping[Point, Tap]) -> dict[Point, Tap]:

@@ -1,5 +1,7 @@
 """Several results' curves on one axes, by layer or by relative depth."""
 
+from typing import Any
+
 from matplotlib.lines import Line2D
 
 from interp.plots.canvas import Canvas, Entry, set_label, split
@@ -7,7 +9,7 @@ from interp.plots.chart import Chart, Kind
 from interp.plots.curves import REFERENCE, curve, layer_axis, panel_height
 from interp.plots.style import INK, series_style
 
-_BASELINE = {"linewidth": 0.8, "linestyle": "--"}
+_BASELINE: dict[str, Any] = {"linewidth": 0.8, "linestyle": "--"}
 
 
 def draw_overlay(chart: Chart, canvas: Canvas) -> float:
