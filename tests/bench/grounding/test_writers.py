@@ -12,6 +12,7 @@ from interp.bench.grounding import constructed_calls
 from interp.bench.grounding.data.written import read_writer, writers, written_calls
 from interp.errors import InputError
 from interp.train.critic_data import critic_examples
+from tests.running import summary
 
 pytestmark = pytest.mark.slow
 
@@ -71,3 +72,13 @@ def test_training_takes_no_held_out_writer_or_request(tmp_path, monkeypatch):
     assert sources == {None, "catalogue", "bfcl", *(f"train-{letter}" for letter in "abcd")}
     twins = {call.run.meta["tool"] for call in calls if "lookalike" in call.run.meta}
     assert twins == {name for name in names if split_of(name) == "train"} < set(names)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_benchmark_scores_the_splits_own_writer(tiny_folder, tmp_path):
+    words = ["--parts", "detection", "--split", "validation", "--limit", 40, "--writers"]
+    summary("bench", "grounding", "--model", tiny_folder, "--out", tmp_path, *words)
+    results = (tmp_path / "results.md").read_text()
+    assert "another writer's words" in results and "Another writer's dialogues" in results
+    tables = "".join(path.read_text() for path in (tmp_path / "tables").glob("*.csv"))
+    assert "validation-e-1-0" in tables and "test-f" not in tables
