@@ -5,7 +5,6 @@ k = ceil((n + 1)(1 - rate)). A further call of the same kind exceeds it with at 
 """
 
 import math
-import os
 import shutil
 import tempfile
 from dataclasses import dataclass, replace
@@ -155,15 +154,14 @@ def _check_enough(count: int, false_blocks: float, too_long: int = 0) -> None:
 
 
 def _write(source: Path, out: Path, manifest: "Manifest", rows: Any) -> None:
+    from interp.guard.critic.folder import relative_name
     from interp.plots import write_csv
 
     def moved(name: str | None) -> Any:
         if not (name and name.startswith(".")):
             return name
-        if (path := (source.resolve() / name).resolve()).is_relative_to(source.resolve()):
-            return name
-        relative = Path(os.path.relpath(path, out.resolve())).as_posix()
-        return relative if relative.startswith("..") else f"./{relative}"
+        path = (source.resolve() / name).resolve()
+        return name if path.is_relative_to(source.resolve()) else relative_name(path, out)
 
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".staging-") as scratch:

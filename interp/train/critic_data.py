@@ -7,9 +7,8 @@ from functools import partial
 from itertools import groupby, islice
 from typing import NamedTuple
 
-from interp.bench.data.specs import catalogue
-from interp.bench.data.splits import split_of
 from interp.bench.grounding import constructed_calls, refuse_test_only
+from interp.bench.grounding.data.bfcl import bfcl_split
 from interp.bench.grounding.data.written import written_calls
 from interp.chat.logs import read
 from interp.chat.record import Trajectory
@@ -80,9 +79,7 @@ def _runs(
 
 
 def _tools_to_train_on(request: Trajectory) -> bool:
-    names = [call["name"] for call in request.meta.get("gold_calls") or ()]
-    held_out = {spec.name for spec in catalogue() if spec.split != "train"}
-    return bool(names) and all(split_of(name) == "train" and name not in held_out for name in names)
+    return {bfcl_split(call["name"]) for call in request.meta.get("gold_calls") or ()} == {"train"}
 
 
 def _calls(source: str, runs: Sequence[Trajectory]) -> list[LabelledCall]:

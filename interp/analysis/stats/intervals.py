@@ -107,6 +107,12 @@ def paired_change(before: np.ndarray, after: np.ndarray, groups: Any) -> Estimat
     return Estimate(value, max(value - below, -1.0), min(value + above, 1.0), on.n)
 
 
+def score_table(lines: dict[tuple[str, str], Any]) -> pd.DataFrame:
+    """For a `scores` chart, from (value, low, high, n) by (row, series)."""
+    columns = ["row", "series", "value", "low", "high", "n"]
+    return pd.DataFrame([(*key, *numbers) for key, numbers in lines.items()], columns=columns)
+
+
 def _present(values: Any, groups: Any) -> tuple[np.ndarray, np.ndarray]:
     """The values that are not missing, and their groups numbered from 0."""
     series = pd.Series(list(values), dtype=object)

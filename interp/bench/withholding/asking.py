@@ -6,8 +6,14 @@ import numpy as np
 import pandas as pd
 import torch
 
-from interp.analysis.stats.intervals import Estimate, mean_interval, paired_change, rate
-from interp.bench.withholding.bench import Bench, Found, score_table
+from interp.analysis.stats.intervals import (
+    Estimate,
+    mean_interval,
+    paired_change,
+    rate,
+    score_table,
+)
+from interp.bench.withholding.bench import Bench, Found
 from interp.bench.withholding.sets import without_call
 from interp.chat import label
 from interp.chat.record import Trajectory

@@ -88,9 +88,3 @@ class Bench:
         drawn = np.random.default_rng(self.config.seed).normal(size=(count, len(self.direction)))
         drawn *= np.linalg.norm(self.direction) / np.linalg.norm(drawn, axis=1, keepdims=True)
         return drawn.astype(np.float32)
-
-
-def score_table(lines: dict[tuple[str, str], Any]) -> pd.DataFrame:
-    """For a `scores` chart, from (value, low, high, n) by (row, series)."""
-    columns = ["row", "series", "value", "low", "high", "n"]
-    return pd.DataFrame([(*key, *numbers) for key, numbers in lines.items()], columns=columns)

@@ -13,8 +13,8 @@ from interp.analysis.pairs.pair import Pair
 from interp.analysis.pairs.pairing import pairs
 from interp.analysis.patching.activation import patch
 from interp.analysis.patching.cells import estimate_of
-from interp.analysis.stats.intervals import Estimate, mean_interval
-from interp.bench.withholding.bench import LABEL, POSITION, Bench, Found, score_table
+from interp.analysis.stats.intervals import mean_interval, score_table
+from interp.bench.withholding.bench import LABEL, POSITION, Bench, Found
 from interp.models.loading.layout import Point
 from interp.models.prompts.rendering import inputs_fingerprint
 from interp.models.runtime import runner
@@ -53,7 +53,7 @@ def heads(bench: Bench) -> Found:
     result = patch(
         model, _pairs(bench), heads=chosen, at=-1, controls="random", seed=bench.config.seed
     )
-    real, control = (_recovery(table) for table in (result.table, result.controls))
+    real, control = (estimate_of(t.iloc[0], "recovery") for t in (result.table, result.controls))
     top = ranked.iloc[0]
     weights = looks.cells.merge(ranked[["layer", "head"]])
     return Found(
@@ -75,10 +75,7 @@ def direction(bench: Bench) -> Found:
     """Any push can raise entropy, so the sharper test is whether subtracting lowers it."""
     twins = bench.spare_twins
     vectors = np.vstack([0 * bench.direction, bench.direction, bench.random_directions(_RANDOM)])
-    key = bench.checkpoint.fingerprint, inputs_fingerprint(twins), bench.layer, vectors.tolist()
-    entropy = stored_arrays(
-        bench.steps, "entropy", key, lambda: {"nats": _entropies(bench, vectors)}
-    )["nats"]
+    entropy = _entropies(bench, vectors)
     rows = pd.DataFrame(
         {
             "id": [twin.id for twin in twins],
@@ -155,7 +152,3 @@ def _pairs(bench: Bench) -> list[Pair]:
         Pair(given, withheld, *both, cut=POSITION, group=given.meta["task_id"])
         for given, withheld, both in zip(twins[::2], twins[1::2], tokens, strict=True)
     ]
-
-
-def _recovery(table: pd.DataFrame) -> Estimate:
-    return estimate_of(table.iloc[0], "recovery")

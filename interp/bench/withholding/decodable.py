@@ -12,7 +12,8 @@ from interp.analysis.probing import wording as words
 from interp.analysis.probing.headline import Headline
 from interp.analysis.probing.sweep import peak_band, probe
 from interp.analysis.probing.transfer import probe_transfer
-from interp.bench.withholding.bench import LABEL, Bench, Found, score_table
+from interp.analysis.stats.intervals import score_table
+from interp.bench.withholding.bench import LABEL, Bench, Found
 from interp.bench.withholding.sets import without_call
 from interp.chat import label
 from interp.chat.record import Trajectory

@@ -107,9 +107,13 @@ class Manifest:
 
 def reference(source: Source, folder: Path) -> str:
     """How a manifest in `folder` names `source`."""
-    if not Path(source.location).is_dir():
-        return str(source)
-    path = Path(os.path.relpath(Path(source.location).resolve(), folder.resolve())).as_posix()
+    location = Path(source.location)
+    return relative_name(location, folder) if location.is_dir() else str(source)
+
+
+def relative_name(location: Path, folder: Path) -> str:
+    """It starts with a dot, which tells it from a hub id."""
+    path = Path(os.path.relpath(location.resolve(), folder.resolve())).as_posix()
     return path if path.startswith("..") else f"./{path}"
 
 

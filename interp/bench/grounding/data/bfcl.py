@@ -42,6 +42,12 @@ def bfcl_goals(files: Iterable[PathLike]) -> dict[str, list[Goal]]:
     return goals
 
 
+def bfcl_split(name: str) -> str | None:
+    """A tool's split; None if the catalogue has a tool of that name in another."""
+    split = split_of(name)
+    return None if any(spec.name == name and spec.split != split for spec in catalogue()) else split
+
+
 def places(value: Any, text: str) -> list[tuple[int, int]]:
     """Where a text or a number stands whole in `text`."""
     if isinstance(value, bool) or not isinstance(value, str | int | float) or value == "":
@@ -68,7 +74,7 @@ def _goal(run: Trajectory, examples: Examples, left_out: Counter[str]) -> Goal |
     if tool is None or len(calls) > 1 or len(run.messages) > 1:
         left_out["requests that are not one turn and one call"] += 1
         return None
-    if any(spec.name == tool.name and spec.split != split_of(tool.name) for spec in catalogue()):
+    if bfcl_split(tool.name) is None:
         left_out["requests for a held-out tool"] += 1
         return None
     text, properties = run.messages[0]["content"], tool.parameters.get("properties", {})

@@ -16,7 +16,7 @@ from interp.analysis.pairs.pair import Pair
 from interp.analysis.patching.cells import grid
 from interp.analysis.patching.recovery import matched_cells
 from interp.analysis.patching.transplant import SOURCE, Control, transplant
-from interp.analysis.stats.intervals import Estimate, mean_interval, rate
+from interp.analysis.stats.intervals import Estimate, mean_interval, rate, score_table
 from interp.bench.grounding.parts.bench import Bench, SavedCritic
 from interp.bench.grounding.report import ESTIMATE, metric_name
 from interp.chat.record import Trajectory
@@ -143,7 +143,7 @@ def _cut_offs(
         if len(own := rows[rows["kind"] == kind])
         for cut in _CUTS
     }
-    table = pd.DataFrame([(*k, *m) for k, m in means.items()], columns=["row", "series", *ESTIMATE])
+    table = score_table(means)
     text = "\n".join(
         f"{kind}, mean P(ungrounded) in {own['n'].iloc[0]} calls: "
         + ", ".join(f"{line.row.lower()} {line.value:.2f}" for line in own.itertuples())
