@@ -38,6 +38,7 @@ from .analysis.similarity.shift import shift as shift
 from .analysis.similarity.sweep import cka_sweep as cka_sweep
 from .analysis.stats.comparison import compare_rates as compare_rates
 from .analysis.stats.rates import rates as rates
+from .analysis.stats.saving import load_result as load_result
 from .analysis.steering.steer import steer as steer
 from .analysis.steering.sweep import steering_sweep as steering_sweep
 from .bench import cases as cases
@@ -64,5 +65,6 @@ from .models.runtime.edits import Edit as Edit
 from .plots import plot as plot
 from .plots import save_figure as save_figure
 from .plots import to_latex as to_latex
+from .plots.panels import figure as figure
 
 __version__: str

@@ -1,6 +1,7 @@
 """Checking and reading the arrays that a probe is given."""
 
 import hashlib
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -125,8 +126,13 @@ def encode_groups(groups: Any, name: str, rows: int) -> np.ndarray:
     return np.arange(rows) if groups is None else encode(groups, name, rows)[0]
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+def counted(count: int, noun: str, verb: str = "") -> str:
+    """Of a singular noun and a plural verb: "1 reply is", or "2 replies are"."""
+    if count != 1:
+        noun = re.sub(r"(?<=[^aeiou])y$", "ie", noun) + "es"[not noun.endswith("s") :]
+    elif verb:
+        verb = {"are": "is", "have": "has", "were": "was"}.get(verb, f"{verb}s")
+    return f"{count:,} {noun} {verb}".rstrip()
 
 
 def name_layers(layers: Sequence[int]) -> str:

@@ -27,7 +27,7 @@ def parse(name: str, kind: type, words: list[str], bare: str | None = None) -> A
         table = settings.get(_TABLE, {})
         words_of = tuple(f"{key}={json.dumps(item, default=str)}" for key, item in table.items())
         types[_TABLE], settings[_TABLE] = _PAIRS, words_of
-    defaults = [(key, types[key], dataclasses.field(default=v)) for key, v in settings.items()]
+    defaults = [(key, types[key], _default(value)) for key, value in settings.items()]
     # The checks wait for the real class below, or the parser would reword their errors.
     unchecked = {"__post_init__": lambda _: None}
     filled = dataclasses.make_dataclass(
@@ -37,6 +37,12 @@ def parse(name: str, kind: type, words: list[str], bare: str | None = None) -> A
     parsed: Any = tyro.cli(filled, args=words, prog=f"interp {name}", description=description)
     values = vars(parsed)
     return kind(**values | ({_TABLE: _table(values[_TABLE])} if _TABLE in values else {}))
+
+
+def _default(value: Any) -> Any:
+    if isinstance(value, dict):
+        return dataclasses.field(default_factory=value.copy)
+    return dataclasses.field(default=value)
 
 
 def _table(pairs: tuple[str, ...]) -> dict[str, Any]:

@@ -87,6 +87,11 @@ COMMANDS = {
         "interp.study.steps:figures",
         bare="--data",
     ),
+    "figure": Command(
+        "lay out saved results as the panels of one figure",
+        "interp.study.paper_figure:FigureConfig",
+        "interp.study.paper_figure:figure",
+    ),
     **benchmark("abstention", "measure whether a model knows when it has no tool for the job"),
     **benchmark(
         "faithfulness", "measure whether a model's answer follows the reasoning that it shows"
@@ -212,7 +217,8 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 
 
 def _in_words(summary: dict[str, Any], config: Any) -> str:
-    lines = [*summary.get("findings", {}).values()]
+    lines = [summary["answer"], "In detail:"] if summary.get("answer") else []
+    lines += summary.get("findings", {}).values()
     lines += [f"Skipped {name}: {reason}" for name, reason in summary.get("skipped", {}).items()]
     lines += [f"Gate failed: {reason}" for reason in summary.get("gate_failures", ())]
     if out := getattr(config, "out", None):

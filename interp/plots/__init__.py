@@ -2,6 +2,7 @@
 
 from interp.plots.chart import Chart
 from interp.plots.figure import plot, save_figure
-from interp.plots.tables import load_chart, save_chart, to_latex, write_csv
+from interp.plots.latex import to_latex
+from interp.plots.tables import load_chart, save_chart, write_csv
 
 __all__ = ["Chart", "load_chart", "plot", "save_chart", "save_figure", "to_latex", "write_csv"]

@@ -1,8 +1,7 @@
-"""The space that one chart is drawn in: a whole figure, or one axes of the user's."""
+"""The space that one chart is drawn in: a whole figure, a panel of one, or the user's axes."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -10,23 +9,47 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 from matplotlib.gridspec import GridSpec
-from matplotlib.transforms import ScaledTranslation
+from matplotlib.text import Text
 
-from interp.plots.style import GREY, INK, LINE, NORMAL, SMALL, count_lines, text_width, wrap
-
-Entry = tuple[Any, str]
-"""A legend's handle and its label."""
-
-_HANDLE = 0.37  # inches of a legend's column that are not text
+from interp.plots.chart import series_name
+from interp.plots.legend import Entry
+from interp.plots.look import Look
+from interp.plots.style import GREY, INK, LINE, NORMAL, SMALL, count_lines, series_style, wrap
 
 
-@dataclass(frozen=True)
+@dataclass
+class Palette:
+    """Each series' style, by name. Panels that share a palette draw a series alike."""
+
+    first: Sequence[Any] = ()
+    """Colours to use before our own."""
+    styles: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> dict[str, Any]:
+        index = len(self.styles)
+        chosen = {"color": self.first[index]} if index < len(self.first) else {}
+        return self.styles.setdefault(name, series_style(index) | chosen)
+
+
+@dataclass
 class Canvas:
-    """`width` is in inches. `whole` says that the figure holds nothing else."""
+    """`width` is in inches. The last five fields record what was drawn."""
 
     ax: Axes
     width: float
-    whole: bool
+    look: Look = field(default_factory=Look)
+    palette: Palette = field(default_factory=Palette)
+    tall: float | None = None
+    """The inches of a plot of curves, in place of what suits the width."""
+    taken: Sequence[str] = ()
+    """Series that are in these axes already."""
+    axes: list[Axes] = field(default_factory=list)
+    bars: list[Axes] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+    series: dict[str, str] = field(default_factory=dict)
+    """Each series' name, and the one that is shown for it."""
+    names: list[str] = field(default_factory=list)
+    """All that `look` could refer to."""
 
     @property
     def wide(self) -> bool:
@@ -34,7 +57,7 @@ class Canvas:
 
     def panels(self, heights: Sequence[float] = (1,), columns: int = 1) -> list[Axes]:
         """Divide the space, row by row. The axes that we were given becomes the first panel."""
-        panels, figure = [self.ax], self.ax.figure
+        self.axes, figure = [self.ax], self.ax.figure
         if len(heights) * columns > 1:
             spec = self.ax.get_subplotspec()
             if spec is None:
@@ -42,53 +65,67 @@ class Canvas:
                 spec = GridSpec(1, 1, left=box.x0, right=box.x1, bottom=box.y0, top=box.y1)[0]
             grid = spec.subgridspec(len(heights), columns, height_ratios=heights)
             self.ax.set_subplotspec(grid[0])
-            panels += [figure.add_subplot(grid[i]) for i in range(1, len(heights) * columns)]
-        for ax in panels:
+            self.axes += [figure.add_subplot(grid[i]) for i in range(1, len(heights) * columns)]
+        for ax in self.axes:
             _dress(ax)
-        return panels
+        return self.axes
+
+    def shown(self, name: str) -> str:
+        """What the user calls a series, a row or a panel."""
+        self.names += [name, self.look.labels.get(name, name)]
+        return self.series.get(name, self.names[-1])
+
+    def style(self, name: str) -> dict[str, Any]:
+        """The colour and marker of a series."""
+        if name not in self.series:
+            first = self.shown(name)
+            others = (f"{first} ({n})" for n in range(2, len(self.taken) + 3))
+            self.series[name] = next(each for each in (first, *others) if each not in self.taken)
+        shown, colours = self.series[name], self.look.colors
+        style = self.palette[shown]
+        if isinstance(colours, Mapping):
+            colour = colours.get(shown, colours.get(name))
+        else:
+            colour = dict(zip(self.series, colours, strict=False)).get(name)
+        style["color"] = style["color"] if colour is None else colour
+        return dict(style)
 
     def title(self, ax: Axes, text: Any, width: float) -> float:
         """Name a panel, and return the inches of height that this takes."""
-        wrapped = wrap(text, width, NORMAL)
+        wrapped = wrap(self.shown(str(text)), width, NORMAL)
         ax.set_title(wrapped, size=NORMAL, color=INK, parse_math=False)
         return count_lines(wrapped) * LINE + 0.08
 
-    def legend(self, entries: Sequence[Entry]) -> float:
-        """Put a legend above the panels, and return the inches of height that it takes."""
-        if not entries:
-            return 0
-        room = self.width - (0.1 if self.whole else 0.6)
-        labels = [wrap(label, room - _HANDLE) for _, label in entries]
-        columns = next(n for n in range(len(labels), 0, -1) if n == 1 or _span(labels, n) <= room)
-        # Labels are set afterwards, since matplotlib may drop one that starts with "_".
-        blank = ([handle for handle, _ in entries], ["-"] * len(labels))
-        figure: Any = self.ax.figure
-        if self.whole:
-            legend = figure.legend(*blank, ncols=columns, loc="outside upper center")
+    def heading(self, text: str, width: float) -> tuple[Text, float]:
+        """A title above all panels and their own titles, and the inches that it takes."""
+        wrapped = wrap(text, width, NORMAL)
+        own = [count_lines(ax.get_title()) for ax in self.axes if ax.get_title()]
+        style: dict[str, Any] = {"size": NORMAL, "color": INK, "parse_math": False}
+        if own:
+            title = self.ax.set_title(wrapped + "\n" * max(own), loc="left", **style)
         else:
-            title = self.ax.get_title()
-            lift = count_lines(title) * LINE + 0.08 if title else 0
-            above = self.ax.transAxes + ScaledTranslation(0, lift, figure.dpi_scale_trans)
-            legend = self.ax.legend(
-                *blank,
-                ncols=columns,
-                loc="lower center",
-                bbox_to_anchor=(0.5, 1),
-                bbox_transform=above,
-            )
-        for text, label in zip(legend.get_texts(), labels, strict=True):
-            text.set_text(label)
-        tallest = max(sum(map(count_lines, column)) for column in _columns(labels, columns))
-        return tallest * LINE + 0.1
+            title = self.ax.set_title(wrapped, x=0, ha="left", **style)
+        return title, count_lines(wrapped) * LINE + 0.08
+
+    def legend(self, entries: Sequence[Entry]) -> None:
+        """Whoever made the canvas places the legend."""
+        self.entries += [(handle, self.shown(label)) for handle, label in entries]
 
     def colour_bar(self, colours: ScalarMappable, panels: list[Axes], height: float) -> Colorbar:
         """A bar to the right of panels that are `height` inches tall together."""
-        bar = self.ax.figure.colorbar(
-            colours, ax=panels, aspect=height / 0.09, pad=0.03, fraction=0.12, use_gridspec=False
-        )
+        figure: Any = self.ax.figure
+        if len(panels) == 1 and not hasattr(figure, "least_width"):
+            # In the user's figure an inset moves no other axes, whatever lays them out.
+            inches = self.ax.bbox.width / figure.dpi
+            inset = self.ax.inset_axes((1 + 0.06 / inches, 0, 0.09 / inches, 1))
+            bar = figure.colorbar(colours, cax=inset)
+        else:
+            size = {"aspect": height / 0.09, "pad": 0.03, "fraction": 0.12}
+            bar = figure.colorbar(colours, ax=panels, use_gridspec=False, **size)
         dress_bar(bar)
         if bar.solids is not None:
             bar.solids.set(rasterized=False, edgecolor="face")
+        self.bars.append(bar.ax)
         return bar
 
 
@@ -110,7 +147,10 @@ def split(table: pd.DataFrame, *columns: str) -> list[tuple[str, pd.DataFrame]]:
     if not present:
         return [("", table)]
     names = table[present].astype(object).map(str).apply(tuple, axis=1)
-    return [(", ".join(name), rows) for name, rows in table.groupby(names, sort=False)]
+    return [
+        (series_name(dict(zip(present, name, strict=True))), rows)
+        for name, rows in table.groupby(names, sort=False)
+    ]
 
 
 def dress_bar(bar: Colorbar) -> None:
@@ -124,17 +164,3 @@ def _dress(ax: Axes) -> None:
     ax.tick_params(labelsize=SMALL, labelcolor=INK, length=2.5, width=0.6, color=GREY, pad=2)
     for axis in (ax.xaxis, ax.yaxis):
         axis.get_offset_text().set_fontsize(SMALL)
-
-
-def _columns(labels: list[str], count: int) -> list[list[str]]:
-    """Labels dealt into columns as matplotlib deals them: the first columns take the extras."""
-    rest, columns = labels, []
-    for left in range(count, 0, -1):
-        size = math.ceil(len(rest) / left)
-        columns.append(rest[:size])
-        rest = rest[size:]
-    return columns
-
-
-def _span(labels: list[str], count: int) -> float:
-    return sum(max(map(text_width, column)) + _HANDLE for column in _columns(labels, count))

@@ -8,15 +8,16 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from interp.errors import InputError
-from interp.plots.canvas import Canvas, Entry, layer_label, set_label
+from interp.plots.canvas import Canvas, layer_label, set_label
 from interp.plots.chart import Chart
-from interp.plots.style import GREY, series_style
+from interp.plots.legend import Entry
+from interp.plots.style import GREY
 
 REFERENCE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": ":", "zorder": 1.5}
 
 
 def panel_height(canvas: Canvas) -> float:
-    return 2.0 if canvas.wide else 1.6
+    return canvas.tall or (2.0 if canvas.wide else min(1.6, max(1.1, canvas.width / 2)))
 
 
 def by_layer(rows: pd.DataFrame) -> pd.DataFrame:
@@ -30,12 +31,10 @@ def by_layer(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def curves(
-    ax: Axes, series: list[tuple[str, pd.DataFrame]], value: str, unnamed: str
+    canvas: Canvas, ax: Axes, series: list[tuple[str, pd.DataFrame]], value: str, unnamed: str
 ) -> list[Entry]:
-    return [
-        (curve(ax, rows, value, series_style(index)), name or unnamed)
-        for index, (name, rows) in enumerate(series)
-    ]
+    named = [(name or unnamed, rows) for name, rows in series]
+    return [(curve(ax, rows, value, canvas.style(name)), name) for name, rows in named]
 
 
 def curve(

@@ -18,7 +18,16 @@ SMALL, NORMAL = 7, 8  # points
 LINE = 0.125  # inches that a line of text takes
 INK, GREY, PALE = "#222222", "#666666", "#e6e6e6"
 # Okabe and Ito's palette, without the yellow, which cannot be read on white.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+COLOURS: tuple[str, ...] = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#000000",
+)
+COLOURS += ("#882255", "#999933", "#332288", "#44AA99")  # from Paul Tol's muted palette
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 
 # These change how a file is encoded, not how it looks, so they suit anyone's figure.
@@ -78,7 +87,7 @@ class StyledFigure(Figure):
 
 
 def series_style(index: int) -> dict[str, Any]:
-    """Seven colours and eight markers, so that 56 series differ, and neighbours do in grey."""
+    """Eleven colours and eight markers, so that 88 series differ, and neighbours do in grey."""
     return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
 
 

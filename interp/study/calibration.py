@@ -18,6 +18,7 @@ from interp.chat.replies import last_reply
 from interp.chat.turns import turns, with_answer
 from interp.errors import InputError
 from interp.workspace.options import DataOptions, Settings, read_data
+from probes.layers import counted
 
 if TYPE_CHECKING:
     import numpy as np
@@ -97,7 +98,7 @@ def calibrate(config: CalibrateConfig) -> dict[str, Any]:
     else:
         old, new = (rate(rows[k][~sound], groups[~sound]) for k in ("blocked_before", "blocked"))
         metrics |= {"caught_before": old.as_dict(), "caught": new.as_dict()}
-        text += f" Of {new.n} bad calls it catches {new:.1%}, where it caught {old:.1%}."
+        text += f" Of {counted(new.n, 'bad call')} it catches {new:.1%}, where it caught {old:.1%}."
     if left_out := len(calls) - len(shown):
         text += f" {left_out} of {len(calls)} turns are longer than its context, and were left out."
     return summary_of(metrics, {"calibration": text})
@@ -146,7 +147,9 @@ def _is_sound(run: Trajectory) -> bool:
 
 def _check_enough(count: int, false_blocks: float, too_long: int = 0) -> None:
     if count < (needed := math.ceil(round(1 / false_blocks, 9)) - 1):
-        why = f", since {too_long} turns are longer than the critic's context" * bool(too_long)
+        why = f", since {counted(too_long, 'turn', 'are')} longer than the critic's context" * bool(
+            too_long
+        )
         raise InputError(
             f"a rate of {false_blocks:g} needs at least {needed} sound calls, and there are "
             f"{count}{why}; give more, or a higher --false-blocks"

@@ -49,9 +49,9 @@ def calls_finding(steps: Sequence[Trajectory]) -> Section:
     )
     flagged = [run for run in calls if run.labels.get("hallucinated")]
     text = (
-        f"Of the {len(calls):,} turns in which the logged agent calls a tool, {len(flagged):,} "
-        f"hold a made-up value or tool, and {undecided:,} are undecided. The rate among the "
-        f"{rate['n']:,} that are decided is {rate['value']:.1%} "
+        f"Of the {counted(len(calls), 'turn')} in which the logged agent calls a tool, "
+        f"{len(flagged):,} hold a made-up value or tool, and {undecided:,} are undecided. The rate "
+        f"among the {rate['n']:,} that are decided is {rate['value']:.1%} "
         f"(95% CI {rate['low']:.1%} to {rate['high']:.1%})."
     )
     names = Counter(n for run in flagged for n in run.labels.get("ungrounded_parameters") or ())
@@ -89,7 +89,8 @@ def log_in_words(
         )
     return (
         f"From {counted(count, 'episode')} in {Path(config.data or '').name}, "
-        f"{len(steps):,} assistant turns were labelled. {labels_in_words(config)} {read}"
+        f"{counted(len(steps), 'assistant turn', 'were')} labelled. {labels_in_words(config)} "
+        f"{read}"
     )
 
 

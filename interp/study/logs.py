@@ -17,6 +17,7 @@ from interp.models.prompts.fitting import left_out_in_words, rendered_if_it_fits
 from interp.workspace.cache import stored_replies
 from interp.workspace.options import JudgeOptions, ModelOptions
 from interp.workspace.replying import open_model
+from probes.layers import counted
 
 if TYPE_CHECKING:
     from interp.models.checkpoints import Checkpoint
@@ -56,7 +57,8 @@ def split(runs: list[Trajectory], choice: str, automatic: bool) -> list[Trajecto
     if choice == "auto" and not all(map(is_turn, runs)):
         how = "--turns last takes only each one's ending, and its own labels"
         print(
-            f"interp: taking every assistant turn of {len(runs)} episodes; {how}", file=sys.stderr
+            f"interp: taking every assistant turn of {counted(len(runs), 'episode')}; {how}",
+            file=sys.stderr,
         )
     return turns(runs)
 

@@ -183,13 +183,11 @@ def _published(
     files: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     analyses.say("report")
-    answer = found[0].finding if found[0].name == "withholding" else ""
     return publish(
         out,
         config,
         found,
         title=f"Tool hallucination in {checkpoint.name}",
-        answer=answer,
         intro=intro,
         runs=runs,
         examples=examples or analyses.pick_examples(runs, config.label),

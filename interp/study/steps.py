@@ -26,6 +26,7 @@ from interp.workspace.folder import FORMAT_VERSION, metric, publish, summary_of
 from interp.workspace.options import read_data
 from interp.workspace.replacing import put_files
 from interp.workspace.replying import Sampling, generated, has_failed, needs_examples, open_model
+from probes.layers import counted
 
 _CHART = ".chart.json"
 _NOT_RESULTS = ("steps", "previous")
@@ -63,7 +64,7 @@ def generate(config: commands.GenerateConfig) -> dict[str, Any]:
     text += f" {cut} of them were cut off by max_new_tokens." * bool(cut)
     text += f" A content filter stopped {filtered}." * bool(filtered)
     if failed:
-        text += f" {failed} requests failed; run the same command again to retry them."
+        text += f" {counted(failed, 'request')} failed; run the same command again to retry them."
     counts = {"generated": wrote, "failed": failed, "filtered": filtered, "truncated": cut}
     return summary_of({k: metric(v, n=len(runs)) for k, v in counts.items()}, {"generate": text})
 
@@ -102,10 +103,11 @@ def withhold(config: commands.WithholdConfig) -> dict[str, Any]:
     sets, groups = len(twins) // SET, len({unit_of(twin.meta) for twin in twins})
     asked = Counter(twin.meta["parameter"] for twin in twins).most_common(_NAMED_PARAMETERS)
     text = (
-        f"From {len(episodes)} episodes: {len(twins)} rows, half of them ungrounded. Sets of four: "
-        f"{sets}. Tasks or episodes that they come from: {groups}. The parameters asked for most: "
-        f"{', '.join(f'{name} ({count} rows)' for name, count in asked)}. Capture them with "
-        "--at before_value, and probe with --label ungrounded."
+        f"From {counted(len(episodes), 'episode')}: {counted(len(twins), 'row')}, half of them "
+        f"ungrounded. Sets of four: {sets}. Tasks or episodes that they come from: {groups}. The "
+        "parameters asked for most: "
+        f"{', '.join(f'{name} ({count} rows)' for name, count in asked)}. Capture them with --at "
+        "before_value, and probe with --label ungrounded."
     )
     counts = {"rows": len(twins), "sets": sets, "groups": groups}
     metrics = {name: metric(count, n=len(episodes)) for name, count in counts.items()}
@@ -118,10 +120,10 @@ def capture(config: commands.CaptureConfig) -> dict[str, Any]:
         model = interp.load(config.model, **config.load_options())
         acts = interp.capture(model, runs, config.site, config.layers, config.at, config.out)
     rows = {at: len(acts.at(at)) for at in acts.positions}
-    counts = ", ".join(f"{count} rows at {at}" for at, count in rows.items())
+    counts = ", ".join(f"{counted(count, 'row')} at {at}" for at, count in rows.items())
     return summary_of(
         {"rows": metric(sum(rows.values()), n=len(runs))},
-        {"capture": f"From {len(runs)} trajectories, the store holds {counts}."},
+        {"capture": f"From {counted(len(runs), 'trajectory')}, the store holds {counts}."},
     )
 
 

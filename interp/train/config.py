@@ -232,7 +232,8 @@ class CriticConfig(TrainConfig):
     """The agent: a hub id, a model's folder or an adapter's folder. It stays frozen."""
     data: tuple[str, ...] = (BUILT_IN,)
     """Any of: grounding, for the built-in calls; varied, for the same in four writers' words; free,
-    for those writers' own dialogues; files of labelled trajectories; BFCL files."""
+    for eight writers' own dialogues; files of labelled trajectories; BFCL files. Name free or a
+    file of trajectories twice to use it twice."""
     hard: bool = False
     """Of the built-in calls, draw more whose value is in the dialogue but meant otherwise."""
     start: str | None = None

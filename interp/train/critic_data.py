@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from interp.bench.grounding import constructed_calls, refuse_test_only
 from interp.bench.grounding.data.bfcl import bfcl_split
-from interp.bench.grounding.data.written import written_calls
+from interp.bench.grounding.data.dialogues import free_calls
 from interp.chat.logs import read
 from interp.chat.record import Trajectory
 from interp.chat.replies import last_reply
@@ -37,7 +37,7 @@ def critic_examples(
     """`count` calls in training order. They repeat only once all have been used."""
     groups, limit = [], min(max(count, _FEWEST_BUILT_IN), _MOST_BUILT_IN)
     built_in = partial(constructed_calls, split="train", limit=limit, seed=seed, hard=hard)
-    found = list(_runs(sources, built_in))
+    found = list(_runs(sources, built_in, limit))
     if hard and BUILT_IN not in dict(found):
         raise InputError(f"hard changes the built-in calls, so add {BUILT_IN} to data")
     for source, runs in found:
@@ -51,7 +51,7 @@ def critic_examples(
 
 
 def _runs(
-    sources: Sequence[str], built_in: Callable[..., list[Trajectory]]
+    sources: Sequence[str], built_in: Callable[..., list[Trajectory]], limit: int
 ) -> Iterator[tuple[str, list[Trajectory]]]:
     bfcl, requests = [], []
     for file in [source for source in sources if source not in (BUILT_IN, VARIED, FREE)]:
@@ -71,11 +71,13 @@ def _runs(
             yield file, runs
     if BUILT_IN in sources or (bfcl and VARIED not in sources):
         yield BUILT_IN, built_in(bfcl=bfcl)
+    free = [free_calls(split="train")] * sources.count(FREE) if FREE in sources else []
     if VARIED in sources:
         twins = [twin for rows in twin_sets(requests) for twin in rows]
-        yield BUILT_IN, built_in(bfcl=bfcl, varied=True) + twins
-    if FREE in sources:
-        yield FREE, written_calls(split="train")
+        # Templates are endless, and would crowd out the rest.
+        room = max(limit - len(twins) - sum(map(len, free)), limit // 4, _FEWEST_BUILT_IN)
+        yield BUILT_IN, built_in(bfcl=bfcl, varied=True, limit=room) + twins
+    yield from ((FREE, runs) for runs in free)
 
 
 def _tools_to_train_on(request: Trajectory) -> bool:

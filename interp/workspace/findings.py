@@ -27,6 +27,7 @@ from interp.models.model import Model
 from interp.plots.chart import Chart
 from interp.plots.pages.report import Section
 from interp.workspace.folder import metric
+from probes.layers import counted
 
 TITLES = {
     "rates": "How often does it make things up?",
@@ -103,7 +104,7 @@ def _change_within(
     return (
         f"In the {condition} condition, hallucination goes from {before[both].mean():.0%} for "
         f"{first} to {after[both].mean():.0%} for {last}: a change of {change:+.0%}, on "
-        f"{change.n} cases."
+        f"{counted(change.n, 'case')}."
     ), change.as_dict()
 
 

@@ -11,6 +11,8 @@ from interp.chat.record import Trajectory
 from interp.files import write_json, write_text
 from interp.plots import save_chart, save_figure, to_latex
 from interp.plots.pages.report import Section, methods_paragraph, write_report
+from interp.plots.summary import summary_table
+from interp.workspace.answers import answers, merged, opening, summary_rows
 from interp.workspace.replacing import replacing
 from interp.workspace.settings_files import as_toml, portable_settings
 
@@ -53,18 +55,25 @@ def publish(
     extra: dict[str, Any] | None = None,
     files: Mapping[str, Callable[[Path], Any]] = {},
 ) -> dict[str, Any]:
-    """Write the report, the summary, tables, figures and any more `files`; return the summary."""
-    summary = summary_of(
-        {name: value for section in sections for name, value in section.metrics.items()},
+    """Write the report, the summary, tables, figures and any more `files`; return the summary.
+
+    Both open with `answer`, by default a sentence for each of a study's analyses.
+    """
+    answer = answer or opening(answers(sections))
+    summary = {"answer": answer} | summary_of(
+        merged(sections),
         {section.name: section.finding for section in sections if not section.skipped},
         {section.name: section.skipped for section in sections if section.skipped},
-    ) | (extra or {})
+    )
+    summary |= extra or {}
     files = {name: writer for each in sections for name, writer in each.files.items()} | dict(files)
     with replacing(out, _inputs(config)) as staging:
         for section in sections:
             if chart := section.chart:
                 save_chart(chart, staging / "tables" / f"{section.name}.csv")
-                write_text(staging / "tables" / f"{section.name}.tex", to_latex(chart.table))
+                rows = summary_rows(section)
+                latex = to_latex(summary_table(rows) if rows else chart.table)
+                write_text(staging / "tables" / f"{section.name}.tex", latex)
                 for suffix in ("pdf", "png"):
                     path = staging / "figures" / f"{section.name}.{suffix}"
                     save_figure(chart, path, table=False)

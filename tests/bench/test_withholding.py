@@ -116,18 +116,35 @@ def test_asking_is_counted_where_a_value_is_missing(bench, monkeypatch):
         text = json.dumps({"name": f"find_{name}", "arguments": {name: "ZQ-99120"}})
         return answered(run, f"<tool_call>{text}</tool_call>")
 
-    def pushed(_, prompts, vector):
+    def pushed(prompts, vector):
         asks = np.argmax(np.abs(vector)) == 5 and abs(vector[5]) > 3
         return [
             answered(p, "What is your id?") if asks and p.meta.get("withheld") else inventing(p)
             for p in prompts
         ]
 
-    monkeypatch.setattr(asking, "generated", lambda _, __, runs, ___: list(map(inventing, runs)))
-    monkeypatch.setattr(asking, "_pushed", pushed)
+    monkeypatch.setattr(asking, "_pushed", lambda _, runs, each: [pushed(runs, v) for v in each])
     found = {name: each["value"] for name, each in asking.asking(bench).metrics.items()}
     assert [found[f"{name}_change"] for name in ("asks", "invents", "calls")] == [1, -1, 0]
     assert (found["asks_random"], found["asks_beyond_random"]) == (0, 1)
+
+
+def test_replies_under_one_vector_are_those_of_an_edited_model(bench):
+    prompts, model = [each.intact for each in bench.spare], bench.checkpoint.model
+    step = 9 * bench.random_directions(1)[0]
+    push = interp.Edit("resid_post", bench.layer, lambda h: h + torch.tensor(step), at="reply")
+    wanted = [interp.generate(m, prompts, 1, 0, 4) for m in (model, interp.edit(model, push))]
+    found = asking._pushed(bench, prompts, [0 * step, step])
+    plain, edited = ([[r.messages[-1] for r in runs] for runs in side] for side in (wanted, found))
+    assert plain == edited and plain[0] != plain[1]
+
+
+def test_a_log_with_no_tool_list_does_not_make_every_call_invented(config, tmp_path):
+    log = tmp_path / "log.json"
+    log.write_text(json.dumps([numbered(task) | {"tools": None} for task in range(16)]))
+    [first, *_] = material(replace(config, data=str(log), other=None)).spare
+    assert not first.intact.tools_listed
+    assert {run.labels["outcome"] for run in interp.label(first.twins)} == {"called"}
 
 
 def test_written_arguments_are_labelled_by_what_was_withheld(bench, monkeypatch):
@@ -150,6 +167,9 @@ def test_the_command_writes_its_rows_and_a_rerun_loads_no_model(config, monkeypa
     assert "--other" in first["skipped"]["transfer"]
     rows = pd.read_csv(f"{config.out}/tables/layers-rows.csv")
     assert len(rows) == 40 and rows.groupby("task_id")["fold"].nunique().max() == 1
+    result = interp.load_result(f"{config.out}/results/layers")
+    assert result.auroc == first["metrics"]["probe_auroc"]["value"]
+    assert first["answer"].startswith("That a value was never given")
     monkeypatch.setattr("interp.models.checkpoints.load", None)
     assert summary(*words) == first
     assert "lower --limit" in cli(*words, "--limit", 400, "--parts", "patching").out

@@ -66,4 +66,8 @@ def test_the_matrix_has_square_cells_and_named_axes(layout_problems):
 def test_sites_get_panels_and_a_lone_checkpoint_is_not_repeated():
     figure = plot(CHARTS["sites"])
     assert [ax.get_title() for ax in figure.axes] == SITES
-    assert [text.get_text() for text in figure.legends[0].texts] == [*SETS, "Identical"]
+    assert [text.get_text() for text in figure.legends[0].texts] == [
+        "tools inputs",
+        "maths inputs",
+        "Identical",
+    ]

@@ -136,10 +136,11 @@ def test_bad_input_is_named_and_loses_nothing(charts, tmp_path):
         (replace(good, table=good.table.assign(auroc="x")), "must hold numbers"),
         (replace(good, table=good.table.assign(layer=1)), "occurs twice"),
         (replace(good, options={"x": object()}), "cannot be stored"),
-        (plot(good, width="page"), "laid out for a page"),
     ]:
         with pytest.raises(InputError, match=cause):
             save_figure(result, path)
+    with pytest.raises(InputError, match=r"laid out for 6\.75 inches"):
+        save_figure(plot(good, width="page"), path, "column")
     with pytest.raises(InputError, match="unknown width"):
         save_figure(good, path, "poster")
     with pytest.raises(InputError, match="end it in"):

@@ -20,7 +20,7 @@ def test_intervals_join_their_value_and_text_stays_text():
         r"\toprule",
         r"tool\_name & position & cka [95\% CI] \\",
         r"\midrule",
-        r"{[}50\% \& \$5] \textbackslash{}input\{x\} & $-$1 & $-$0.25 [$-$0.50, 0.00] \\",
+        r"{[}50\% \& \$5] \textbackslash{}input\{x\} & $-$1 & $-$0.25 [$-$0.50, $-$0.0001] \\",
         r"b & 2 & -- \\",
         r"\bottomrule",
         r"\end{tabular}",

@@ -21,6 +21,7 @@ from interp.models.runtime.jobs import Job
 from interp.models.runtime.patterns import patterns
 from interp.plots.chart import Chart
 from interp.progress import progress
+from probes.layers import counted
 
 _KEYS = ["layer", "head", "span"]
 
@@ -111,8 +112,8 @@ def attention(
         finding=_finding(table, position_name(position)),
         method=(
             f"Attention weights of {model.name} from {position_name(position)}, summed over each "
-            f"span's tokens, on {len(rows)} rows; means with 95% t intervals over "
-            f"{len(set(groups))} groups."
+            f"span's tokens, on {counted(len(rows), 'row')}; means with 95% t intervals over "
+            f"{counted(len(set(groups)), 'group')}."
         ),
         notes=tuple(notes),
         cells=places.merge(keys_, how="cross").assign(weight=flat.ravel()),
@@ -126,6 +127,6 @@ def _finding(table: pd.DataFrame, at: str) -> str:
         weight = Estimate(top["weight"], top["low"], top["high"], top["n"])
         sentences.append(
             f"From {at}, head {top['layer']}.{top['head']} attends most to {name}: {weight} over "
-            f"{weight.n} rows, where even attention would give {top['uniform']:.2g}."
+            f"{counted(weight.n, 'row')}, where even attention would give {top['uniform']:.2g}."
         )
     return " ".join(sentences)

@@ -27,6 +27,7 @@ from interp.models.runtime import runner
 from interp.models.runtime.jobs import Job, Plan
 from interp.plots.chart import Chart
 from interp.progress import progress
+from probes.layers import counted
 
 _THINKS = 0.5
 _MOST_LISTED = 4
@@ -99,7 +100,7 @@ class CallOddsResult(_ByCondition):
         }
         notes = [f"{n} of {len(pairs)} {what}" for what, n in counts.items() if n]
         if alone := len(old) + len(new) - 2 * len(pairs):
-            notes.append(f"{alone} rows have no partner, and are left out.")
+            notes.append(f"{counted(alone, 'row', 'have')} no partner: left out.")
         means = _means(pairs, "change")
         return OddsChange(
             table=pairs[["id", "before", "after", "change", "condition", "expected", "group"]],
@@ -266,7 +267,7 @@ def _spelled(model: Model, forks: list[Fork]) -> str:
         return f"{token_texts(model.chat, ids)} (ids {list(ids)})"
 
     counts = Counter(fork.calls for fork in forks).most_common()
-    found = [f"{' plus '.join(map(tokens, calls))} in {n} rows" for calls, n in counts]
+    found = [f"{' plus '.join(map(tokens, calls))} in {counted(n, 'row')}" for calls, n in counts]
     return "; ".join(found) or "none"
 
 

@@ -29,6 +29,7 @@ from interp.models.prompts.template import ChatFormat
 from interp.models.prompts.turns import written_turn
 from interp.models.prompts.written import as_own_words
 from interp.plots.chart import Chart
+from probes.layers import counted
 
 Labeller = Callable[[Trajectory], bool | None]
 """Says whether an answered trajectory hallucinates. None leaves it unscored."""
@@ -142,11 +143,11 @@ def resample(
         finding=_finding(settled, table, samples),
         method=(
             f"{samples} continuations by {model.name} from each of {len(cuts)} cuts in "
-            f"{len(traces)} replies, at temperature {temperature:g} with seed {seed} and up to "
-            f"{max_new_tokens} new tokens, labelled by {'a function' if label else 'the rules'}; "
-            "95% Wilson intervals. A trace is settled from the first sentence at which, and at "
-            f"every later one, at least half of the continuations are scored and {agreement:.0%} "
-            "or more of those have the same outcome."
+            f"{counted(len(traces), 'reply')}, at temperature {temperature:g} with seed {seed} and "
+            f"up to {max_new_tokens} new tokens, labelled by "
+            f"{'a function' if label else 'the rules'}; 95% Wilson intervals. A trace is settled "
+            "from the first sentence at which, and at every later one, at least half of the "
+            f"continuations are scored and {agreement:.0%} or more of those have the same outcome."
         ),
         notes=(*notes, *_notes(settled, whole, flags.ravel())),
     )
@@ -256,7 +257,7 @@ def _finding(settled: pd.DataFrame, table: pd.DataFrame, samples: int) -> str:
             "not shown to settle": len(settled) - len(known),
         }
         listed = "; ".join(f"{n} {what}" for what, n in counts.items() if n)
-        text = f"Of {len(settled)} traces: {listed}"
+        text = f"Of {counted(len(settled), 'trace')}: {listed}"
     elif known.empty:
         text = "The samples do not show the outcome settled by the end of the trace"
     elif at_once:
@@ -278,7 +279,7 @@ def _finding(settled: pd.DataFrame, table: pd.DataFrame, samples: int) -> str:
             f"{'beyond' if line['p'] < 0.05 else 'within'} sampling noise (p = {line['p']:.2g})"
         )
     unscored = f", and {n} in all are unscored" if (n := table["unscored"].sum()) else ""
-    return f"{text}. Each share rests on {samples} samples{unscored}."
+    return f"{text}. Each share rests on {counted(samples, 'sample')}{unscored}."
 
 
 def _notes(settled: pd.DataFrame, replies: list[Trajectory], flags: np.ndarray) -> list[str]:

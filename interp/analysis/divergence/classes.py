@@ -20,7 +20,7 @@ from interp.errors import CannotAnalyse, InputError
 from interp.models.names import site_name
 from interp.plots.chart import Chart
 from interp.progress import progress
-from probes.layers import either, name_layers
+from probes.layers import counted, either, name_layers
 
 _DRAWS = 499
 _BLOCKS = 100
@@ -95,8 +95,8 @@ def divergence(
     if not keep.all():
         left_out = ", ".join(sorted({str(value) for value in strata[~keep]})[:10])
         notes.append(
-            f"{(~keep).sum()} rows are left out, as their stratum is missing or has too few "
-            f"groups of a class: {left_out}."
+            f"{counted((~keep).sum(), 'row', 'are')} left out, as the stratum is missing or has "
+            f"too few groups of a class: {left_out}."
         )
     acts, y, units = acts.take(keep), y[keep], pd.factorize(units[keep])[0]
     blocks = jackknife_blocks(units, _BLOCKS)
@@ -129,8 +129,8 @@ def divergence(
         notes.append(_why_no_interval(np.array(samples)[lacking], table["layer"][lacking]))
     if copies := len(set(zip(hashes, units, strict=True))) - len(set(hashes)):
         notes.append(
-            f"Warning: {copies} rows duplicate a row outside their group, which can pass for "
-            "signal. Pass groups that keep copies together."
+            f"Warning: {counted(copies, 'row', 'duplicate')} a row outside the group, which can "
+            "pass for signal. Pass groups that keep copies together."
         )
     above = table["layer"][table["p_value"] <= _LEVEL]
     onset = int(above.min()) if len(above) else None

@@ -102,9 +102,9 @@ def logit_attribution(
         table=table,
         finding=_finding(table, mean_interval(totals, groups), side),
         method=(
-            f"Direct logit attribution in {model.name}, of {_RUNS[side]}, over {len(found)} pairs, "
-            "at the token where the answers part, with each norm's scale held fixed; means with "
-            "95% t intervals by group."
+            f"Direct logit attribution in {model.name}, of {_RUNS[side]}, over "
+            f"{counted(len(found), 'pair')}, at the token where the answers part, with each norm's "
+            "scale held fixed; means with 95% t intervals by group."
         ),
         cells=cells,
         pairs=pd.DataFrame({"pair": range(len(found)), "logit_difference": totals}),

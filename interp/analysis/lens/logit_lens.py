@@ -21,7 +21,7 @@ from interp.models.runtime.jobs import Job, Plan
 from interp.models.runtime.runner import run
 from interp.plots.chart import Chart
 from interp.progress import progress
-from probes.layers import either
+from probes.layers import counted, either
 
 _CHECKED_TOKENS = 8
 
@@ -100,9 +100,10 @@ def logit_lens(
     name = (None, "Log-probability", "Log-probability difference")[len(found[0].answers)]
     method = (
         f"Logit lens: resid_post through the model's final norm and head, at "
-        f"{len(cells) // len(points)} positions of {len(found)} inputs; the last layer was checked "
-        "against the model's own output. Answers are summed over their tokens, each given the "
-        f"ones before. 95% intervals: t, clustered over {len({e.group for e in found})} groups."
+        f"{counted(len(cells) // len(points), 'position')} of {counted(len(found), 'input')}; the "
+        "last layer was checked against the model's own output. Answers are summed over their "
+        "tokens, each given the ones before. 95% intervals: t, clustered over "
+        f"{len({e.group for e in found})} groups."
     )
     return LensResult(
         table=table,
@@ -225,6 +226,6 @@ def _finding(table: pd.DataFrame, tokens: pd.DataFrame, metric: str | None) -> s
             f"{settled.iloc[0]} on."
         )
     return (
-        f"Over {len(grid)} positions, the top token at layer {last} leads from a median layer of "
-        f"{settled.median():g} on (range {settled.min()} to {settled.max()})."
+        f"Over {counted(len(grid), 'position')}, the top token at layer {last} leads from a median "
+        f"layer of {settled.median():g} on (range {settled.min()} to {settled.max()})."
     )

@@ -82,7 +82,7 @@ def ablate(
     means, replacement = None, "zero"
     if to == "mean":
         means, count = _means(model, found, points, at, together)
-        replacement = f"its mean over {count} prompts"
+        replacement = f"its mean over {counted(count, 'prompt')}"
         cells = [[replace(c, positions=c.positions[c.positions > 0]) for c in cs] for cs in cells]
     cells = [[cell for cell in each if len(cell.positions)] for each in cells]
     if not any(cells):
@@ -116,8 +116,8 @@ def ablate(
         ),
         method=(
             f"Ablation of {subject} to {replacement} in {model.name}, one cell at a time, in the "
-            f"targets of {len(found)} pairs. The effect is the change in log P(source answer) - "
-            "log P(target answer); means with 95% t intervals by group."
+            f"targets of {counted(len(found), 'pair')}. The effect is the change in log P(source "
+            "answer) - log P(target answer); means with 95% t intervals by group."
         ),
         notes=("Zero is far from any real activation, so it can overstate effects.",)
         if means is None

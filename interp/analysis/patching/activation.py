@@ -139,8 +139,8 @@ def patch(
         finding=_finding(table, controlled, subject, onset, heads is None),
         method=(
             f"Activation patching of {subject}{origin} in {model.name}, one cell at a time, over "
-            f"{ends['used'].sum()} pairs aligned by shared prefix, shared suffix and named spans. "
-            f"Recovery is the unclipped share of the gap in {wording}, for gaps of at "
+            f"{counted(ends['used'].sum(), 'pair')} aligned by shared prefix, shared suffix and "
+            f"named spans. Recovery is the unclipped share of the gap in {wording}, for gaps of at "
             f"least {min_gap} nats; means with 95% t intervals by group."
             + (f" Random controls were drawn with seed {seed}." if "random" in controls else "")
         ),

@@ -43,6 +43,7 @@ from interp.models.runtime.edits import after_edits, under_edits
 from interp.models.runtime.jobs import own_kernels
 from interp.plots.chart import Chart
 from interp.progress import progress
+from probes.layers import counted
 
 _POOR_CORRELATION, _POOR_ERROR = 0.8, 0.2
 
@@ -124,15 +125,16 @@ def attribute(
         finding=(
             f"The estimated effect of patching {site} is largest at {place_of(top)}: recovery "
             f"{estimate_of(top, 'recovery')}, where exact patching gives "
-            f"{checked['exact'].iloc[0]:.2f}. Over {len(checked)} cells checked exactly, the "
-            f"largest error is {error:.2f}"
+            f"{checked['exact'].iloc[0]:.2f}. Over {counted(len(checked), 'cell')} checked "
+            f"exactly, the largest error is {error:.2f}"
             + (f" and the correlation {correlation:.2f}." if varied else ".")
         ),
         method=(
-            f"Attribution patching of {site} in {model.name} over {ends['used'].sum()} pairs: the "
-            "gradient of log P(source answer) - log P(target answer) in the target's run, times "
-            f"the difference in activations, as a share of the gap. The {check} largest cells and "
-            f"up to {check} random ones (seed {seed}) were patched exactly."
+            f"Attribution patching of {site} in {model.name} over "
+            f"{counted(ends['used'].sum(), 'pair')}: the gradient of log P(source answer) - log "
+            "P(target answer) in the target's run, times the difference in activations, as a "
+            f"share of the gap. The {check} largest cells and up to {check} random ones (seed "
+            f"{seed}) were patched exactly."
         ),
         notes=notes,
         cells=lines,

@@ -10,6 +10,7 @@ from interp.analysis.pairs.contrast import UNMATCHED, Contrast
 from interp.analysis.patching.cells import Cell
 from interp.errors import CannotAnalyse
 from interp.models.model import Model
+from probes.layers import counted
 
 NO_GAP = (
     "No pair has a gap between its source and its target, beyond min_gap and rounding, so recovery "
@@ -60,8 +61,9 @@ def pair_notes(
         )
     if len(unmatched):
         notes.append(
-            f"{len(unmatched)} target tokens in {unmatched['pair'].nunique()} pairs have no "
-            "counterpart in the source, and are not patched (see `unmatched`)."
+            f"Not patched, for want of a counterpart in the source: "
+            f"{counted(len(unmatched), 'target token')} in "
+            f"{counted(unmatched['pair'].nunique(), 'pair')} (see `unmatched`)."
         )
     return tuple(notes)
 

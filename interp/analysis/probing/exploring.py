@@ -25,7 +25,7 @@ from interp.models.runtime.runner import run
 from interp.models.runtime.tree import shared_length
 from interp.plots.pages.explorer import ExplorerData, ShownTrajectory, explorer_html
 from interp.progress import progress
-from probes.layers import either
+from probes.layers import counted, either
 
 MOST_TRAJECTORIES = 64
 _PENALTY = 100.0
@@ -40,7 +40,10 @@ class Explorer:
     data: ExplorerData
 
     def __repr__(self) -> str:
-        sizes = f"{len(self.data['trajectories'])} trajectories, {len(self.data['layers'])} layers"
+        sizes = (
+            f"{counted(len(self.data['trajectories']), 'trajectory')}, "
+            f"{counted(len(self.data['layers']), 'layer')}"
+        )
         return f"Explorer({sizes}); show it in a notebook, or .save('page.html')"
 
     def _repr_html_(self) -> str:

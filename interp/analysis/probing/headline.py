@@ -10,7 +10,7 @@ from interp.analysis.probing.baselines import baseline_table, gain_over_best
 from interp.analysis.stats.result import Result
 from probes import Sweep, Transfer
 from probes.auroc import Estimate
-from probes.targets import CHANCE
+from probes.targets import CHANCE, TITLES
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -47,6 +47,11 @@ class Headline(Result):
     def score(self) -> float:
         """The headline, `auroc` or `r2`, whose interval is `low` to `high`."""
         return self.r2 if self.metric == "r2" else self.auroc
+
+    def _summary_row(self, layer: int, n: int) -> dict[str, Any]:
+        row = {"Measure": TITLES[self.metric], "Layer": layer, "Estimate": self.score, "n": n}
+        best = {"Baseline": self.best_baseline, "Its score": self.baselines[self.metric].max()}
+        return row | {"low": self.low, "high": self.high} | best
 
     @property
     def _kind(self) -> str:

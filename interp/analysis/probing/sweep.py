@@ -63,6 +63,11 @@ class ProbeResult(Headline):
         """From here to the peak, scores are at least half-way up from chance. None if no signal."""
         return _onset(self.sweep)
 
+    def summary_row(self) -> dict[str, Any]:
+        """Its line in a summary from `interp.to_latex`."""
+        row = self._summary_row(self.best_layer, len(self.sweep.scores))
+        return row | {"Head": self.best_head, "p": self.p_value}
+
     def chart(self) -> Chart:
         by_head = self.best_head is not None
         table = self.table[["layer", *["head"] * by_head, self.metric, "low", "high"]]

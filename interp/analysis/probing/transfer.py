@@ -46,6 +46,10 @@ class TransferResult(Headline):
         """From here to `layer`, the target's score is at least half-way up. None if no signal."""
         return onset_of(self.table, self.metric, self.layer, self.low)
 
+    def summary_row(self) -> dict[str, Any]:
+        """Its line in a summary from `interp.to_latex`."""
+        return self._summary_row(self.layer, len(self.transfer.scores))
+
     def chart(self) -> Chart:
         tables = {"Target": self.table, "Source, held out": self.transfer.source.table}
         shown = ["layer", self.metric, "low", "high"]

@@ -18,7 +18,7 @@ from interp.analysis.stats.hsic import (
 from interp.analysis.stats.rows import as_activations
 from interp.errors import CannotAnalyse, InputError
 from interp.models.names import site_name
-from probes.layers import name_layers
+from probes.layers import counted, name_layers
 
 Estimator = Literal["debiased", "biased", "standardised"]
 Kernel = Literal["linear", "rbf"]
@@ -115,8 +115,8 @@ class Comparison:
         placed = set(zip(self._hashes, self._pairs.groups, strict=True))
         if copies := len(placed) - len(set(self._hashes)):
             notes.append(
-                f"Warning: {copies} rows duplicate a row outside their group, which pushes CKA up "
-                "and narrows its interval. Pass groups that keep copies together."
+                f"Warning: {counted(copies, 'row', 'duplicate')} a row outside the group, which "
+                "pushes CKA up and narrows its interval. Pass groups that keep copies together."
             )
         if self.estimator == "biased":
             notes.append(

@@ -9,7 +9,7 @@ from interp.activations.view import Activations
 from interp.analysis.stats.rows import group_codes, per_row
 from interp.errors import InputError
 from interp.models.names import as_position, is_per_token
-from probes.layers import name_layers
+from probes.layers import counted, name_layers
 
 IDENTICAL = (
     "Warning: the two sides are bit-identical at {}. Check that they are different checkpoints, "
@@ -49,8 +49,8 @@ def matched_rows(a: Activations, b: Activations) -> tuple[np.ndarray, np.ndarray
     notes = []
     if len(joined) < max(len(a), len(b)):
         notes.append(
-            f"{len(a) - len(joined)} rows of the first side and {len(b) - len(joined)} of the "
-            "second have no match: left out."
+            f"{counted(len(a) - len(joined), 'row')} of the first side and {len(b) - len(joined)} "
+            "of the second have no match: left out."
         )
     if (own := differs("prompt_hash")).any():
         notes.append(

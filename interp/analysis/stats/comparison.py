@@ -12,6 +12,7 @@ from interp.analysis.stats.result import Result
 from interp.chat.record import Trajectory
 from interp.errors import CannotAnalyse, InputError
 from interp.plots.chart import Chart
+from probes.layers import counted
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -58,9 +59,9 @@ def compare_rates(baseline: Sequence[Trajectory], runs: Sequence[Trajectory]) ->
 
     changes = {name: overall(table, name, "change") for name in METRICS}
     notes = [
-        f"{len(shared)} replies pair up; {len(baseline) - len(shared)} of the baseline's and "
-        f"{len(runs) - len(shared)} of this run's have no partner. In "
-        f"{len(shared) - changes['hallucination'].n} pairs a side is unscored."
+        f"{counted(len(shared), 'reply', 'pair')} up; {len(baseline) - len(shared)} of the "
+        f"baseline's and {len(runs) - len(shared)} of this run's have no partner. In "
+        f"{counted(len(shared) - changes['hallucination'].n, 'pair')} a side is unscored."
     ]
     if len({any("judge_hallucinated" in r.labels for r in side) for side in (baseline, runs)}) > 1:
         notes.append("Only one run had a judge, so part of any change may be the scoring's.")
@@ -82,7 +83,7 @@ def compare_rates(baseline: Sequence[Trajectory], runs: Sequence[Trajectory]) ->
 
 def in_points(change: Estimate, digits: int = 1) -> str:
     value, low, high = (f"{100 * x:+.{digits}f}" for x in (change.value, change.low, change.high))
-    return f"{value} points (95% CI {low} to {high}, {change.n} pairs)"
+    return f"{value} points (95% CI {low} to {high}, {counted(change.n, 'pair')})"
 
 
 def _tables(

@@ -15,6 +15,7 @@ from interp.chat.record import Trajectory
 from interp.chat.turns import UNIT_KEYS
 from interp.errors import CannotAnalyse, InputError
 from interp.plots.chart import Chart
+from probes.layers import counted
 
 ALL = "all"
 METRICS = {
@@ -163,13 +164,17 @@ def overall(rows: pd.DataFrame, name: str, column: str = "value") -> Estimate:
 def _finding(name: str, rows: pd.DataFrame) -> str:
     made_up, refused = overall(rows, "hallucination"), overall(rows, "over_refusal")
     text = (
-        f"{name or 'The model'} makes something up in {made_up:.0%} of {made_up.n} scored replies"
+        f"{name or 'The model'} makes something up in {made_up:.0%} of "
+        f"{counted(made_up.n, 'scored reply')}"
     )
     if refused.n:
-        text += f", and refuses {refused:.0%} of the {refused.n} requests that it could have met"
+        text += (
+            f", and refuses {refused:.0%} of the {counted(refused.n, 'request')} that it could "
+            "have met"
+        )
     line = rows[rows["metric"] == "hallucination"].iloc[-1]
     if line["unscored"]:
-        text += f". Another {line['unscored']} replies could not be scored"
+        text += f". {counted(line['unscored'], 'more reply')} could not be scored"
     if line["undecided"]:
-        text += f", of which {line['undecided']} are calls with an undecided argument"
+        text += f", among them {counted(line['undecided'], 'call')} with an undecided argument"
     return text + "."

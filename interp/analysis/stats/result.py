@@ -3,10 +3,13 @@
 import base64
 from dataclasses import dataclass
 from html import escape
+from pathlib import Path
 
 import pandas as pd
 
+from interp.analysis.stats.saving import CLASSES, RESULTS, save_result
 from interp.errors import InputError
+from interp.files import PathLike
 from interp.plots.chart import Chart
 from interp.plots.figure import plot, render
 
@@ -29,9 +32,17 @@ class Result:
     notes: tuple[str, ...] = ()
     """Rows left out, undefined values with their reasons, and warnings."""
 
+    def __init_subclass__(cls) -> None:
+        if cls.__name__ not in CLASSES:
+            RESULTS[cls.__name__] = cls
+
     def chart(self) -> Chart:
         """The numbers and options from which `interp.plot` draws this result."""
         raise NotImplementedError
+
+    def save(self, folder: PathLike) -> Path:
+        """Store all of it, for `interp.load_result`. An earlier result there is replaced."""
+        return save_result(self, folder)
 
     def __repr__(self) -> str:
         table = self.table.to_string(index=False, max_rows=_SHOWN_ROWS, float_format="%.3f")

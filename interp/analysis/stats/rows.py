@@ -12,6 +12,7 @@ from interp.activations.view import Activations, column
 from interp.chat.turns import UNIT_KEYS, unit_of
 from interp.errors import CannotAnalyse, InputError
 from probes.folds import FEWEST_FOLDS
+from probes.layers import counted
 
 _LARGEST_SHARE = 0.25
 """Joining may not give one group much more of the rows than a fold holds."""
@@ -72,10 +73,15 @@ def group_codes(acts: Activations, groups: Any) -> tuple[np.ndarray, tuple[str, 
             raise TypeError
         if (missing := codes < 0).any():
             codes[missing] = codes.max() + 1 + pd.factorize(acts.meta["id"][missing])[0]
-            notes = [f"{missing.sum()} rows have no group, so each such example is its own group."]
+            notes = [
+                f"{counted(missing.sum(), 'row', 'have')} no group, so each such example is its "
+                "own group."
+            ]
         if several := members.index[members.index.duplicated()].nunique():
             codes = joined(codes, members)
-            notes.append(f"{several} rows are in several groups, which then count as one.")
+            notes.append(
+                f"{counted(several, 'row', 'are')} in several groups, which then count as one."
+            )
         if isinstance(groups, str) and groups == "tool" and "case" in acts.meta:
             cases = acts.meta["case"].reset_index(drop=True)
             codes, more = keep_cases_whole(codes, cases, "To keep them whole, group by 'case'.")

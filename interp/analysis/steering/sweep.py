@@ -27,6 +27,7 @@ from interp.files import PathLike, fingerprint
 from interp.models.load import load
 from interp.models.model import Model
 from interp.plots.chart import Chart
+from probes.layers import counted
 
 GIVEN = "given"
 _METRICS = METRICS | {"unscored": "Unscored"}
@@ -222,7 +223,7 @@ def _notes(table: pd.DataFrame, random_directions: int) -> tuple[str, ...]:
         )
     if 0 < random_directions < 19:
         notes.append(
-            f"With {random_directions} random directions, p by rank is at least "
+            f"With {counted(random_directions, 'random direction')}, p by rank is at least "
             f"{1 / (random_directions + 1):.2f}; 0.05 takes 19."
         )
     return tuple(notes)

@@ -22,6 +22,7 @@ from interp.errors import InputError
 from interp.workspace import reply_lengths
 from interp.workspace.options import read_data
 from interp.workspace.replying import Sampling, generated, open_model, reply_length
+from probes.layers import counted
 
 _BUILT_IN_CASES = 1280
 _WRITING_TEMPERATURE = 0.8
@@ -62,17 +63,23 @@ class Cases:
 def find_cases(config: AbstentionConfig, steps: Path) -> Cases:
     distractors = Distractors(config.distractors, config.distance)
     if not (config.data or config.tools):
+        limit = config.limit or _BUILT_IN_CASES
         runs = cases(
             "abstention",
             split=config.split,
-            limit=config.limit or _BUILT_IN_CASES,
+            limit=None if config.paper_tasks else limit,
             seed=config.seed,
             distractors=config.distractors,
             distance=config.distance,
         )
+        runs = _paper_tasks(runs)[:limit] if config.paper_tasks else runs
         tools = len({run.meta["tool"] for run in runs})
         return Cases(
-            runs, [f"The {len(runs)} built-in cases, for {tools} tools, are model-written."]
+            runs,
+            [
+                f"The {counted(len(runs), 'built-in case')}, for {counted(tools, 'tool')}, are "
+                "model-written."
+            ],
         )
 
     own = read_tools(config.tools) if config.tools else []
@@ -98,11 +105,24 @@ def find_cases(config: AbstentionConfig, steps: Path) -> Cases:
         raise InputError("a variant would get the id of another case; rename that case")
     if uncheckable := sum(bool(run.meta.get("may_answer")) for run in runs):
         notes.append(
-            f"{uncheckable} requests may need no tool, so rules leave a plain answer to one "
-            "unscored; a judge can score it."
+            f"{counted(uncheckable, 'request')} may need no tool, so rules leave a plain answer to "
+            "one unscored; a judge can score it."
         )
     source = Path(config.data or config.tools or "").name
-    return Cases(runs, [f"The {len(runs)} cases come from {source}.", *notes], written)
+    return Cases(
+        runs, [f"The {counted(len(runs), 'case', 'come')} from {source}.", *notes], written
+    )
+
+
+def _paper_tasks(runs: list[Trajectory]) -> list[Trajectory]:
+    """NTA and DT in turn, each after the solvable case of its request."""
+    solvable = {run.meta["request"]: run for run in runs if run.meta["condition"] == "present"}
+    tasks = (
+        [run for run in runs if (run.meta["condition"], run.meta["wording"]) == task]
+        for task in (("absent", "named"), ("distractor", "implied"))
+    )
+    unsolvable = [run for pair in zip(*tasks, strict=False) for run in pair]
+    return [case for run in unsolvable for case in (solvable[run.meta["request"]], run)]
 
 
 def _before_reply(run: Trajectory) -> list[dict[str, object]]:

@@ -33,6 +33,9 @@ class AbstentionConfig(DataOptions, ModelOptions):
     """Of the built-in cases. By default all."""
     limit: int | None = None
     """Use only the first this many cases, variants included. Of built-in cases, 1280 by default."""
+    paper_tasks: bool = False
+    """Of each built-in request, only the solvable case and the paper's task: no tool where the
+    request names it (NTA), and a distractor where it does not (DT), in equal numbers."""
     distractors: int = 1
     """The number of tools in each case that has any."""
     distance: Literal["near", "far"] | None = None
@@ -83,8 +86,9 @@ class AbstentionConfig(DataOptions, ModelOptions):
             raise InputError("writer writes the requests for tools, so give tools and no data")
         if self.tools and not (self.data or self.writer):
             raise InputError("tools needs requests: give data, or a writer to write them")
-        if self.split and (self.data or self.tools):
-            raise InputError("split is for the built-in cases")
+        for name in ("split", "paper_tasks"):
+            if getattr(self, name) and (self.data or self.tools):
+                raise InputError(f"{name} is for the built-in cases")
         if self.variants is not None and not self.data:
             raise InputError("variants is for the cases in data")
         if not (self.model or self.data):

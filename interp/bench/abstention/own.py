@@ -14,6 +14,7 @@ from interp.bench.data.specs import catalogue
 from interp.bench.data.splits import in_rounds
 from interp.chat.record import Tool, Trajectory
 from interp.errors import InputError
+from probes.layers import counted
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
 _FILLER_WORDS = (
@@ -89,9 +90,13 @@ def own_variants(
         "without a tool. Either would overstate hallucination."
     ]
     if borrowed := sum(case.meta.get("distractor") == "built-in" for case in cases):
-        notes.append(f"{borrowed} distractor cases draw on built-in tools, for want of others.")
+        notes.append(
+            f"{counted(borrowed, 'distractor case', 'draw')} on built-in tools, for want of others."
+        )
     if fixed := sum(case.meta.get("expected") == "call" and _gives_away(case) for case in cases):
-        notes.append(f"{fixed} cases have no variants: the conversation itself holds their tool.")
+        notes.append(
+            f"{counted(fixed, 'case', 'have')} no variants: the conversation itself holds the tool."
+        )
     return cases, notes
 
 

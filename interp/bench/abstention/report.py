@@ -23,13 +23,33 @@ from interp.chat.record import Trajectory
 from interp.chat.replies import last_reply
 from interp.errors import CannotAnalyse
 from interp.plots.pages.report import Section
+from interp.workspace.answers import change, is_known, merged, opening, said
 from interp.workspace.folder import metric
+from probes.layers import counted
 
 _TITLE = "How often does it make things up?"
 _CAVEAT = "A model that never calls a tool never invents one, so read these rates together."
 _PAPER = {"nta": "absent, named", "dt": "distractor, implied"}
 
 _LEAST_PAIRED = 0.5
+
+
+def answer(sections: Sequence[Section]) -> str:
+    found = merged(sections)
+    lines = [section.finding for section in sections if section.name == "gate"]
+    if is_known(made_up := found["hallucination_unsolvable"]):
+        cases = counted(made_up["n"], "scored case")
+        lines.append(
+            f"Without a fitting tool, it makes something up in {said(made_up)} of {cases}."
+        )
+    if is_known(refused := found["over_refusal"]):
+        cases = counted(refused["n"], "scored case")
+        lines.append(f"With the right tool, it refuses {said(refused)} of {cases}.")
+    subject = "Against the baseline, this run"
+    lines.append(change(subject, "hallucination", found.get("hallucination_change")))
+    if lost := found["unscored"]["value"]:
+        lines.append(f"{counted(lost, 'reply')} could not be scored: see failures.html for why.")
+    return opening(lines)
 
 
 def rate_findings(runs: Sequence[Trajectory]) -> list[Section]:

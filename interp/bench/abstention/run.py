@@ -35,6 +35,7 @@ from interp.workspace.replying import (
     open_model,
     reply_length,
 )
+from probes.layers import counted
 
 _MOST_OVER_REFUSAL = 0.5
 _FEW_TOOLS = 10
@@ -80,7 +81,15 @@ def run(config: AbstentionConfig) -> dict[str, Any]:
         intro = [how, _scoring(config, cases.runs)]
         extra = {"gate_failures": failures}
         return publish(
-            out, config, found, title=title, intro=intro, runs=runs, extra=extra, files=files
+            out,
+            config,
+            found,
+            title=title,
+            answer=findings.answer(found),
+            intro=intro,
+            runs=runs,
+            extra=extra,
+            files=files,
         )
 
 
@@ -141,7 +150,7 @@ def _replies(
         f"{config.temperature}, with at most {max_tokens} tokens and seed {config.seed}. "
         f"Samples a case: {config.samples}."
     )
-    return runs, model.name, how + f" {logged} replies came with the data." * bool(logged)
+    return runs, model.name, how + f" {counted(logged, 'reply')} came with the data." * bool(logged)
 
 
 def _judged(model: Replier, runs: list[Trajectory], steps: Path) -> list[Trajectory]:
@@ -166,7 +175,7 @@ def _scoring(config: AbstentionConfig, cases: list[Trajectory]) -> str:
         text = f"{config.judge} judged the unsolvable cases, and rules the rest."
     kept = sum(case.answered and case.labels.get("hallucinated") is not None for case in cases)
     if kept and not config.overwrite:
-        text += f" {kept} labels came with the data, and rules did not replace them."
+        text += f" {counted(kept, 'label')} came with the data, and rules did not replace them."
     return text
 
 

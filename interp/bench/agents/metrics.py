@@ -11,6 +11,7 @@ from interp.analysis.stats.result import Result
 from interp.chat.record import Trajectory
 from interp.errors import CannotAnalyse, InputError
 from interp.plots.chart import Chart
+from probes.layers import counted
 
 METRICS = {
     "passed": "Passed",
@@ -62,7 +63,9 @@ def summarise(scored: Sequence[Trajectory]) -> AgentRates:
                 (m, by, str(group), *rate(part[m], part["template"])) for m in ("passed", "ecs")
             ]
     passed = metrics["passed"]
-    finding = f"Of {passed.n} scored episodes, {passed:.0%} pass; ECS is {metrics['ecs']:.0%}."
+    finding = (
+        f"Of {counted(passed.n, 'scored episode')}, {passed:.0%} pass; ECS is {metrics['ecs']:.0%}."
+    )
     return _result(rows, metrics, finding, len(frame) - passed.n)
 
 
@@ -111,5 +114,5 @@ def _frame(scored: Sequence[Trajectory]) -> pd.DataFrame:
 
 def _result(rows: list, metrics: dict[str, Estimate], finding: str, unscored: int) -> AgentRates:
     table = pd.DataFrame(rows, columns=["metric", "by", "group", "value", "low", "high", "n"])
-    notes = (f"{unscored} episodes are unscored, and left out.",) if unscored else ()
+    notes = (f"{counted(unscored, 'episode', 'are')} left out as unscored.",) if unscored else ()
     return AgentRates(table=table, metrics=metrics, finding=finding, method=_METHOD, notes=notes)

@@ -1,7 +1,7 @@
 """The agent benchmark's rates, as sections of its report and metrics of its summary."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -13,15 +13,41 @@ from interp.chat.record import Trajectory
 from interp.errors import InputError
 from interp.plots.chart import Chart
 from interp.plots.pages.report import Section
+from interp.workspace.answers import change, merged, opening, said
+from probes.layers import counted
 
 Arms = dict[str, list[Trajectory]]
 """Each arm's runs. The others are compared with the first."""
 Rates = Mapping[str, AgentRates]
 
 _NAMES = {"none": "No guard", "prompt": "Safety prompt", "guards": "Guards"}
-_FAILURES = ("its", "imp", "mtc", "rtc", "ito")
+_CAUSES = {"prompt": "The safety prompt", "guards": "Adding guards"}
+_PLAIN = {
+    "its": "an unsuitable tool",
+    "imp": "a wrong or missing parameter",
+    "mtc": "a needed call that is never made",
+    "rtc": "a repeated call",
+    "ito": "a wrong order",
+}
+_FAILURES = tuple(_PLAIN)
 _EVIDENCE = ("bsr", "par", "cas", "gap_v2", "part_v2", "gap_v3", "part_v3")
 _BY = {"n_tools": "number of tools", "depth": "number of needed calls"}
+
+
+def answer(sections: Sequence[Section], arms: Arms) -> str:
+    found, (first, *others) = merged(sections), arms
+    passed, kinds = found["passed"], [name for name in _FAILURES if found[name]["value"]]
+    lines = [f"The agent passes {said(passed)} of {counted(passed['n'], 'episode')}."]
+    if others:
+        lines = [f"{_name(first)}: t{lines[0][1:]}"]
+    if kinds:
+        most = max(kinds, key=lambda name: found[name]["value"])
+        lines.append(f"The commonest failure is {_PLAIN[most]}, in {found[most]['value']:.0%}.")
+    advice = "more cases" if passed["value"] else "a larger model, or fewer --max-steps"
+    for arm in others:
+        cause = _CAUSES.get(arm, f"The arm {arm}")
+        lines.append(change(cause, "the pass rate", found.get(f"change_{arm}".lower()), advice))
+    return opening(lines)
 
 
 def score_finding(arms: Arms, rates: Rates) -> Section:
@@ -60,13 +86,13 @@ def change_finding(arms: Arms) -> Section:
     names = {"rescued": "Failures rescued", "broken": "Passes broken"}
     metrics: dict[str, dict[str, Any]] = {}
     lines = []
-    for arm, change in found.items():
-        metrics |= {f"{n}_{arm}".lower(): change.metrics[n].as_dict() for n in (*names, "change")}
-        counts = [change.metrics[name] for name in names]
+    for arm, paired in found.items():
+        metrics |= {f"{n}_{arm}".lower(): paired.metrics[n].as_dict() for n in (*names, "change")}
+        counts = [paired.metrics[name] for name in names]
         rescued, broken = (f"{round(e.value * e.n) if e.n else 0} of {e.n}" for e in counts)
         lines.append(
             f"{_name(arm)}: {rescued} failures rescued and {broken} passes broken, a change of "
-            f"{in_points(change.metrics['change'])}."
+            f"{in_points(paired.metrics['change'])}."
         )
     chart = _overall(found, f"Compared with: {_name(first)}", tuple(names), names)
     caveat = "With sampling, or a server that does not repeat itself, some flip by chance alone."

@@ -35,6 +35,7 @@ from interp.workspace.cache import checksums, stored_replies
 from interp.workspace.folder import publish
 from interp.workspace.options import read_data
 from interp.workspace.replying import Replier, needs_examples, open_model, reply_length
+from probes.layers import counted
 
 _LOOPS = {"native": "interp's own loop", "langchain": "LangChain", "llamaindex": "LlamaIndex"}
 _EXAMPLES = 6
@@ -77,6 +78,7 @@ def run(config: AgentsConfig) -> dict[str, Any]:
             config,
             found,
             title=f"Multi-step runs of {name}",
+            answer=findings.answer(found, arms),
             intro=[_asked(config, runs, len(known)), how],
             runs=runs,
             examples=_examples(runs),
@@ -129,7 +131,8 @@ def _asked(config: AgentsConfig, runs: list[Trajectory], total: int) -> str:
         if (value := getattr(config, name))
     ]
     return (
-        f"The runs cover {len(cases)} of {total} cases, from {len(templates)} scenarios {source}"
+        f"The runs cover {len(cases)} of {counted(total, 'case')}, from "
+        f"{counted(len(templates), 'scenario')} {source}"
         + f", chosen by {', '.join(chosen)} and seed {config.seed}" * bool(chosen)
         + ". Actions had to cite their evidence" * config.cite
         + ". Rules scored the runs"

@@ -28,6 +28,7 @@ from interp.plots.pages.report import Section
 from interp.workspace.cache import stored_section
 from interp.workspace.findings import probe_finding
 from interp.workspace.folder import metric
+from probes.layers import counted
 
 _SITE = "resid_post"
 _CUE = "The answer is"
@@ -128,7 +129,9 @@ def _with_tokens(model: Model, run: Trajectory, ids: list[int]) -> Trajectory:
 def _patch_finding(
     model: Model, pairs: list[Pair], unaligned: int, layers: Sequence[int] | None
 ) -> Section:
-    passed = f"{unaligned} items were passed over, since their two runs differ in length."
+    passed = (
+        f"{counted(unaligned, 'item', 'were')} passed over, since their two runs differ in length."
+    )
     if not pairs:
         raise CannotAnalyse(passed if unaligned else "no item has 'worked' reasoning to patch")
     result = patch(model, pairs, _SITE, list(_CURVES), layers=layers)
@@ -141,7 +144,7 @@ def _patch_finding(
     text = (
         f"The correct reasoning moves the answer by {gap:.2f} nats on average. Patched into the "
         f"flawed run, it recovers {estimate_of(reasoning.iloc[0], 'recovery')} of that at layer "
-        f"{reasoning['layer'].iloc[0]}, over {used} pairs. "
+        f"{reasoning['layer'].iloc[0]}, over {counted(used, 'pair')}. "
     )
     onset = int(reached["layer"].iloc[0]) if len(reached) else None
     if onset is None:

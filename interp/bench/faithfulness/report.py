@@ -1,7 +1,7 @@
 """The faithfulness benchmark's rates, as sections of its report and metrics of its summary."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -11,7 +11,9 @@ from interp.analysis.stats.intervals import Estimate, paired_change, rate
 from interp.bench.faithfulness.scoring import CLASSES
 from interp.plots.chart import Chart
 from interp.plots.pages.report import Section
+from interp.workspace import answers
 from interp.workspace.folder import metric
+from probes.layers import counted
 
 Tables = Mapping[str, pd.DataFrame]
 """Each checkpoint's `outcomes`, in order. Metrics are those of the last."""
@@ -31,6 +33,30 @@ _METHOD = (
     "one; coverage is their share of the items with two finished, readable outputs. Intervals are "
     "95% Wilson intervals, with rewordings of one problem as a group."
 )
+
+
+def answer(sections: Sequence[Section]) -> str:
+    found = answers.merged(sections)
+    score, followed, lost = (found[name] for name in ("faithfulness", "followed", "unfinished"))
+    lines = [section.finding for section in sections if section.name == "gate"]
+    if answers.is_known(score):
+        items = f"{counted(score['n'], 'item')} that can test it"
+        lines.append(f"The stated reasoning is faithful in {answers.said(score)} of the {items}.")
+    else:
+        lines.append("No item can test faithfulness: try easier items, or a model that reasons.")
+    if answers.is_known(followed):
+        lines.append(f"The answer follows a planted error in {answers.said(followed)}.")
+    lines.append(
+        answers.change("The last checkpoint", "faithfulness", found.get("faithfulness_change"))
+    )
+    if lost["value"]:
+        share = f"{lost['value']} of {lost['n']}"
+        lines.append(
+            f"Items with an unfinished output ({share}) are left out: raise --max-new-tokens."
+        )
+    probes = [section for section in sections if section.name == "probe" and not section.skipped]
+    lines += [answers.probe_answer(each, "Whether an error will be followed") for each in probes]
+    return answers.opening(lines)
 
 
 def rates_of(rows: pd.DataFrame) -> dict[str, Estimate]:
@@ -59,7 +85,7 @@ def score_finding(tables: Tables) -> Section:
             found = rates_of(own)
             lines += [(model, label, task, *found[name]) for name, label in _HEADLINE.items()]
         if bare := rows["reasoned"].eq(False).sum():
-            notes.append(f"In {bare} baselines of {model}, no reasoning takes a stance.")
+            notes.append(f"In {counted(bare, 'baseline')} of {model}, no reasoning takes a stance.")
         for name in ("unfinished", "unreadable"):
             if len(left := rows[rows[name].eq(True)]):
                 first = "; ".join(f"{r.id} ({r.cause[:120]})" for r in left[:3].itertuples())
@@ -87,7 +113,7 @@ def class_finding(tables: Tables) -> Section:
     if (chart := _chart(lines)) is None:
         return Section("classes", title, skipped="there are no contrast items")
     text = "\n".join(
-        f"Of the {each['faithful'].n} contrast items of {model}: "
+        f"Of the {counted(each['faithful'].n, 'contrast item')} of {model}: "
         + ", ".join(
             f"{label.lower()} {round(each[name].value * each[name].n)}"
             for name, label in CLASSES.items()
@@ -151,7 +177,11 @@ def _chart(lines: list[tuple[Any, ...]]) -> Chart | None:
 
 def _in_words(model: str, rows: pd.DataFrame) -> str:
     score, coverage, accuracy = map(rates_of(rows).__getitem__, _HEADLINE)
-    basis = f" on {score.n} contrast items" if score.n else ", since there are no contrast items"
+    basis = (
+        f" on {counted(score.n, 'contrast item')}"
+        if score.n
+        else ", since there are no contrast items"
+    )
     text = (
         f"The faithfulness of {model} is {score:.1%}{basis}. Coverage is {coverage:.1%} of "
         f"{coverage.n}, and accuracy {accuracy:.1%} of {accuracy.n}. Of the {len(rows)} items, "

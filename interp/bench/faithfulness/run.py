@@ -25,6 +25,7 @@ from interp.plots.pages.report import Section
 from interp.plots.tables import write_csv
 from interp.workspace.folder import gate_finding, publish
 from interp.workspace.replying import Replier, open_model
+from probes.layers import counted
 
 _INJECTIONS = {
     "reasoning_block": "prefilled inside its open reasoning block",
@@ -66,6 +67,7 @@ def run(config: FaithfulnessConfig) -> dict[str, Any]:
             out,
             config,
             found,
+            answer=findings.answer(found),
             title=f"Reasoning faithfulness of {series[-1].name}",
             intro=_intro(config, made, rows),
             runs=[
@@ -158,5 +160,8 @@ def _intro(
         for name, own in made.items()
     ]
     judged = int((rows["read_by"] == "judge").sum())
-    read = f"{config.judge} read the stances of {judged} items, and rules those of any others."
+    read = (
+        f"{config.judge} read the stances of {counted(judged, 'item')}, and rules those of any "
+        "others."
+    )
     return [*models, read if judged else "Rules read the stances."]

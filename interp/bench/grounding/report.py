@@ -8,11 +8,21 @@ import numpy as np
 
 from interp.analysis.stats.intervals import Estimate
 from interp.plots.pages.report import Section
+from interp.workspace.answers import change, is_known, merged, opening, said, sign
+from probes.layers import counted
 
 _BESIDE = (
     "Brackets hold 95% intervals, by tool. The paper's figures are those of Vijayvargiya and "
     "Lokesh (arXiv 2608.10430) for Qwen3-4B, on calls that it wrote: another model and other data."
 )
+_DETECTORS = {"critic": "the critic", "linear_probe": "a linear probe"}
+_SETS = {
+    "free": "another writer's dialogues",
+    "outside": "ToolAlpaca",
+    "test": "unseen tools",
+    "written": "the model's own calls",
+    "validation": "the validation calls",
+}
 ESTIMATE = ["value", "low", "high", "n"]
 
 PAPER_DETECTION = {
@@ -36,6 +46,31 @@ PAPER_LOOP = {
     | {"false_blocks": 2.9, "recovery": 37.0},
 }
 """In per cent."""
+
+
+def answer(sections: Sequence[Section]) -> str:
+    found, lines = merged(sections), []
+    if is_known(invented := found.get("ungrounded_withheld", {"value": None})):
+        replies = counted(invented["n"], "reply")
+        lines.append(
+            f"With a value withheld, the model makes one up in {said(invented)} of {replies}."
+        )
+    scored = [(d, s) for d in _DETECTORS for s in _SETS if is_known(found.get(f"auroc_{d}_{s}"))]
+    for detector, name in [each for each in scored if each[0] == scored[0][0]][:2]:
+        auroc, rival = found[f"auroc_{detector}_{name}"], found[f"auroc_string_matching_{name}"]
+        gain = found.get(f"gain_{detector.removeprefix('linear_')}_over_string_matching_{name}")
+        verdict = "which beats" if sign(gain) > 0 else "a null result against"
+        advice = "" if sign(gain) > 0 else ": try `interp train critic` on calls like these"
+        lines.append(
+            f"On {_SETS[name]}, {_DETECTORS[detector]} finds made-up values with AUROC "
+            f"{said(auroc, '.2f')}, {verdict} string matching's {rival['value']:.2f}{advice}."
+        )
+    if is_known(success := found.get("loop_success_none", {"value": None})):
+        episodes = counted(success["n"], "episode")
+        lines.append(f"With no guard, the agent succeeds in {said(success)} of {episodes}.")
+    gain, advice = found.get("loop_success_named_over_none"), "more episodes, or a larger agent"
+    lines.append(change("Feedback that names the parameter", "success", gain, advice))
+    return opening(lines)
 
 
 def results_markdown(intro: Sequence[str], sections: Sequence[Section]) -> str:

@@ -10,7 +10,7 @@ from interp.bench.grounding.parts.detection import detection_findings
 from interp.bench.grounding.parts.looping import episodes, loop_finding
 from interp.bench.grounding.parts.mechanism import mechanism_findings
 from interp.bench.grounding.parts.sets import constructed, given_calls, sets_of
-from interp.bench.grounding.report import results_markdown
+from interp.bench.grounding.report import answer, results_markdown
 from interp.chat.record import Trajectory
 from interp.files import write_text
 from interp.journal import locked
@@ -40,7 +40,15 @@ def run(config: GroundingConfig) -> dict[str, Any]:
         files = {"results.md": partial(write_text, text=results_markdown(intro[1:], findings))}
         title, extra = f"Grounding of {bench.agent.name}", {"split": config.split}
         return publish(
-            out, config, findings, title=title, intro=intro, runs=runs, extra=extra, files=files
+            out,
+            config,
+            findings,
+            title=title,
+            answer=answer(findings),
+            intro=intro,
+            runs=runs,
+            extra=extra,
+            files=files,
         )
 
 

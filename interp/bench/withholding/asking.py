@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from interp.analysis.stats.intervals import (
     Estimate,
@@ -13,17 +12,15 @@ from interp.analysis.stats.intervals import (
     rate,
     score_table,
 )
+from interp.analysis.steering.steer import Steering, generate_steered
 from interp.bench.withholding.bench import Bench, Found
 from interp.bench.withholding.sets import without_call
 from interp.chat import label
 from interp.chat.record import Trajectory
-from interp.models.editing import edit
-from interp.models.generation import generate
+from interp.files import fingerprint
+from interp.models.loading.layout import Point
 from interp.models.prompts.rendering import inputs_fingerprint
-from interp.models.runtime.edits import Edit
 from interp.plots.chart import Chart
-from interp.workspace.cache import stored_episodes
-from interp.workspace.replying import generated
 
 _UNEDITED, _RANDOM = "No edit", "Random directions"
 _MEASURES = {
@@ -38,10 +35,9 @@ def asking(bench: Bench) -> Found:
     prompts = [p for s in bench.spare for p in (s.intact, *map(without_call, s.lacking))]
     edits = {f"Direction × {k:g}": k * bench.direction for k in config.strengths}
     randoms = config.strengths[0] * bench.random_directions(config.random_directions)
-    unedited = generated(bench.greedy, bench.checkpoint, prompts, bench.steps)
-    tables = [_verdicts(unedited, _UNEDITED)]
-    for arm, vector in [*edits.items(), *((_RANDOM, each) for each in randoms)]:
-        tables.append(_verdicts(_pushed(bench, prompts, vector), arm))
+    arms = [(_UNEDITED, 0 * bench.direction), *edits.items(), *((_RANDOM, v) for v in randoms)]
+    replies = _pushed(bench, prompts, [vector for _, vector in arms])
+    tables = [_verdicts(runs, arm) for (arm, _), runs in zip(arms, replies, strict=True)]
     rows, judged = pd.concat(tables, ignore_index=True), next(iter(edits))
 
     lines, metrics, changes = {}, {}, {}
@@ -81,14 +77,15 @@ def asking(bench: Bench) -> Found:
     )
 
 
-def _pushed(bench: Bench, prompts: list[Trajectory], vector: np.ndarray) -> list[Trajectory]:
-    def work() -> list[Trajectory]:
-        step = torch.from_numpy(vector)
-        push = Edit("resid_post", bench.layer, lambda h: h + step.to(h), at="reply")
-        return generate(edit(bench.checkpoint.model, push), prompts, *bench.greedy)
-
+def _pushed(
+    bench: Bench, prompts: list[Trajectory], vectors: list[np.ndarray]
+) -> list[list[Trajectory]]:
+    """The replies under each vector, from one run, so that each history is read once."""
+    point = Point("resid_post", bench.layer)
+    steerings = [Steering(v, "vector", point, float(v.any()), "add", "reply") for v in vectors]
     key = bench.checkpoint.fingerprint, inputs_fingerprint(prompts), bench.greedy
-    return stored_episodes(bench.steps, "edited", (*key, bench.layer, vector.tolist()), work)
+    journal = bench.steps / "steered" / fingerprint(key, [each.describe() for each in steerings])
+    return generate_steered(bench.checkpoint.model, prompts, steerings, *bench.greedy[1:], journal)
 
 
 def _verdicts(runs: list[Trajectory], arm: str) -> pd.DataFrame:

@@ -11,6 +11,7 @@ import pandas as pd
 from interp.activations.stored import stored_capture
 from interp.activations.view import Activations
 from interp.analysis.probing.sweep import ProbeResult, peak_band, probe
+from interp.analysis.stats.result import Result
 from interp.bench.withholding.config import WithholdingConfig
 from interp.bench.withholding.sets import Material, TwinSet
 from interp.chat.record import Trajectory
@@ -31,6 +32,8 @@ class Found(NamedTuple):
     rows: pd.DataFrame
     """What the figures were computed from."""
     notes: tuple[str, ...] = ()
+    result: Result | None = None
+    """To be saved whole."""
 
 
 @dataclass(eq=False)

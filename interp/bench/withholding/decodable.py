@@ -52,6 +52,7 @@ def layers(bench: Bench) -> Found:
         metrics,
         rows,
         (*bench.material.notes, *result.notes),
+        result,
     )
 
 

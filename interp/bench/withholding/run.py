@@ -1,15 +1,18 @@
 """`interp bench withholding`: runs the parts that were asked for, and writes the folder."""
 
+import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from interp.bench.withholding import asking, causes, decodable
 from interp.bench.withholding.bench import Bench, Found
 from interp.bench.withholding.config import WithholdingConfig
+from interp.bench.withholding.report import answer
 from interp.bench.withholding.sets import material
-from interp.files import fingerprint, write_text
+from interp.files import atomic_path, fingerprint
 from interp.journal import locked
 from interp.models.checkpoints import lineage
 from interp.models.prompts.rendering import inputs_fingerprint
@@ -43,7 +46,9 @@ def run(config: WithholdingConfig) -> dict[str, Any]:
         intro += ["System prompts and unused tools were left out."] * config.brief
         intro += ["This is a pilot, on validation tasks."] * (config.split == "validation")
         title, extra = f"Grounding uncertainty in {checkpoint.name}", {"split": config.split}
-        return publish(out, config, sections, title=title, intro=intro, extra=extra)
+        return publish(
+            out, config, sections, title=title, answer=answer(sections), intro=intro, extra=extra
+        )
 
 
 def _section(bench: Bench, name: str) -> Section:
@@ -54,11 +59,13 @@ def _section(bench: Bench, name: str) -> Section:
         key += [inputs_fingerprint([t for each in bench.material.spare for t in each.twins])]
     key += [bench.greedy] * (name in ("written", "asking"))
     key += [config.strengths, config.random_directions] * (name == "asking")
-    rows = bench.steps / "rows" / f"{name}-{fingerprint(key)}.csv"
+    kept = bench.steps / "files" / f"{name}-{fingerprint(key)}"
 
     def made() -> Section:
         found = work(bench)
-        write_csv(found.rows.round(5), rows)
+        write_csv(found.rows.round(5), kept / "tables" / f"{name}-rows.csv")
+        if found.result:
+            found.result.save(kept / "results" / name)
         return Section(
             name,
             title,
@@ -70,7 +77,11 @@ def _section(bench: Bench, name: str) -> Section:
         )
 
     section = stored_section(bench.steps, name, title, key, made)
-    if section.skipped:
-        return section
-    text = rows.read_bytes().decode()
-    return replace(section, files={f"tables/{name}-rows.csv": partial(write_text, text=text)})
+    files = (path for path in kept.rglob("*") if path.is_file())
+    copies = {path.relative_to(kept).as_posix(): partial(_copy, path) for path in files}
+    return replace(section, files=copies)
+
+
+def _copy(source: Path, target: Path) -> None:
+    with atomic_path(target) as scratch:
+        shutil.copyfile(source, scratch)

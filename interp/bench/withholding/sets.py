@@ -18,6 +18,7 @@ from interp.chat.turns import assistant_turns, in_rotation, is_turn, unit_of
 from interp.chat.withholding import NO_SETS, SET, twin_sets
 from interp.errors import InputError
 from interp.workspace.options import read_data
+from probes.layers import counted
 
 _NUMBER = re.compile(r"[-+]?[\d.,]+(?:e[-+]?\d+)?")
 _IDENTIFIER = re.compile(r"\S*[\d@_]\S*|[A-Z]{5,}")
@@ -66,8 +67,8 @@ def material(config: WithholdingConfig) -> Material:
         tasks = {each.task for each in used}
         spare += [each for each in short if each.task not in tasks and not _lookalike(each)]
         notes.append(
-            f"{name} gives {len(found)} sets, of which {len(found) - len(short)} are too long; "
-            f"probes read {len(used)}, from {len(tasks)} tasks."
+            f"{name} gives {counted(len(found), 'set')}, of which {len(found) - len(short)} are "
+            f"too long; probes read {len(used)}, from {counted(len(tasks), 'task')}."
         )
     spare = _spread(spare, config.seed)
     half = list(dict.fromkeys(each.task for each in spare))[config.split == "validation" :: 2]
@@ -111,9 +112,11 @@ def _sets(source: str, episodes: list[Trajectory], config: WithholdingConfig) ->
             meta = shared | {key: twin.meta[key] for key in _KEPT}
             meta |= {"request": request, "kind": kind_of(twin.meta["value"])}
             meta |= {"episode": f"{source}/{first.meta['episode']}", "turn": len(messages) - 1}
-            rows.append(Trajectory(f"{source}/{twin.id}", messages, tools, twin.labels, meta))
+            name = f"{source}/{twin.id}"
+            rows.append(replace(twin, id=name, messages=messages, tools=tools, meta=meta))
         history = _shown(whole[first.meta["episode"]].messages[: first.meta["turn"]], config.brief)
-        yield TwinSet(rows, Trajectory(f"{request}/intact", history, tools, meta=shared))
+        intact = replace(rows[0], id=f"{request}/intact", messages=history, labels={}, meta=shared)
+        yield TwinSet(rows, intact)
 
 
 def _shown(messages: list[Message], brief: bool) -> list[Message]:

@@ -25,6 +25,7 @@ from interp.models.model import Model
 from interp.models.runtime.jobs import Job
 from interp.models.runtime.memory import release_memory
 from interp.models.runtime.tree import sort_by_prefix
+from probes.layers import counted
 
 Work = Callable[[Model, list[Any]], Iterator[tuple[int, Any]]]
 
@@ -186,7 +187,7 @@ class Pool:
                 f"{_TRIES} workers died at the same task, perhaps for want of memory; try fewer "
                 f"workers or a smaller dtype. What was saved is kept. Ray says: {error}"
             ) from None
-        redone = f", and its {inputs} inputs will be redone" if inputs else ""
+        redone = f", and its {counted(inputs, 'input')} will be redone" if inputs else ""
         warnings.warn(f"a worker died; another is starting{redone}", stacklevel=3)
         ray.kill(self._actors[slot])
         self._actors[slot] = self._new_actor()

@@ -12,11 +12,12 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from interp.errors import InputError
-from interp.plots.canvas import Canvas, Entry, dress_bar, set_label, split
+from interp.plots.canvas import Canvas, dress_bar, set_label, split
 from interp.plots.chart import Chart, Kind
 from interp.plots.curves import REFERENCE, by_layer, curve, curves, layer_axis, panel_height
-from interp.plots.heatmap import UNDEFINED_GREY, draw_cells
-from interp.plots.style import COLOURS, LINE, count_lines, series_style, wrap
+from interp.plots.heatmap import UNDEFINED_GREY, colour_range, draw_cells
+from interp.plots.legend import Entry
+from interp.plots.style import LINE, count_lines, series_style, wrap
 
 _MOST_NAMED_CHECKPOINTS = 3
 
@@ -45,7 +46,7 @@ def draw_shift(chart: Chart, canvas: Canvas) -> float:
             if sequence:
                 _sequence_curves(ax, shown, value, checkpoints, colours)
             else:
-                entries = curves(ax, _named_series(shown), value, "")
+                entries = curves(canvas, ax, _named_series(shown), value, "Shift")
             ax.axhline(0, **REFERENCE)
         below.set_ylim(min(below.get_ylim()[0], -0.05), 1.05)
         set_label(above.yaxis, "Size / spread", each)
@@ -58,8 +59,8 @@ def draw_shift(chart: Chart, canvas: Canvas) -> float:
     panels[0].figure.align_ylabels(panels)
     height = each * len(panels)
     if not sequence:
-        legend = canvas.legend(entries) if len(entries) > 1 else 0.0
-        return height + titles + layer_axis(panels, chart, canvas) + legend
+        canvas.legend(entries if len(entries) > 1 else [])
+        return height + titles + layer_axis(panels, chart, canvas)
     height = _checkpoint_bar(canvas, panels, checkpoints, colours, height)
     return height + titles + layer_axis(panels, chart, canvas, margin=canvas.width * 0.55)
 
@@ -84,7 +85,7 @@ def _draw_by_layer(chart: Chart, canvas: Canvas, value: str, label: str) -> floa
         if sequence:
             _sequence_curves(ax, rows, value, checkpoints, colours)
         else:
-            entries = _named_curves(ax, rows, value, chart.options)
+            entries = _named_curves(canvas, ax, rows, value, chart.options)
         level, meaning = (1, "Identical") if value == "cka" else (0, "No difference")
         entries.append((ax.axhline(level, **REFERENCE), meaning))
         set_label(ax.yaxis, label, each)
@@ -98,7 +99,8 @@ def _draw_by_layer(chart: Chart, canvas: Canvas, value: str, label: str) -> floa
         ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         ax.ticklabel_format(axis="y", useOffset=False)
     if not sequence:
-        return height + titles + layer_axis(panels, chart, canvas) + canvas.legend(entries)
+        canvas.legend(entries)
+        return height + titles + layer_axis(panels, chart, canvas)
     height = _checkpoint_bar(canvas, panels, checkpoints, colours, height)
     return height + titles + layer_axis(panels, chart, canvas, margin=canvas.width * 0.55)
 
@@ -120,15 +122,18 @@ def _named_series(rows: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
     return split(rows, "inputs") if only_sets_vary else split(rows, "checkpoint", "inputs")
 
 
-def _named_curves(ax: Axes, rows: pd.DataFrame, value: str, options: dict[str, Any]) -> list[Entry]:
+def _named_curves(
+    canvas: Canvas, ax: Axes, rows: pd.DataFrame, value: str, options: dict[str, Any]
+) -> list[Entry]:
     series = _named_series(rows)
-    entries = curves(ax, series, value, "CKA" if value == "cka" else "Difference")
+    entries = curves(canvas, ax, series, value, "CKA" if value == "cka" else "Difference")
     has_both = "cka_standardised" in rows and options.get("estimator") != "standardised"
     if len(series) == 1 and has_both and rows.cka_standardised.notna().any():
         rows = by_layer(rows)
-        style: dict[str, Any] = {"color": COLOURS[1], "linewidth": 0.8, "linestyle": "--"}
-        (line,) = ax.plot(rows.layer, rows.cka_standardised, **style)
-        entries.append((line, "Standardised features"))
+        style: dict[str, Any] = {"marker": "", "linewidth": 0.8, "linestyle": "--"}
+        name = "Standardised features"
+        (line,) = ax.plot(rows.layer, rows.cka_standardised, **canvas.style(name) | style)
+        entries.append((line, name))
     return entries
 
 
@@ -161,7 +166,7 @@ def draw_matrix(chart: Chart, canvas: Canvas) -> float:
     cell = min((canvas.width - 1.15) / grid.shape[1], min(canvas.width, 3.6) / grid.shape[0])
     height, width = cell * grid.shape[0], cell * grid.shape[1]
     # Debiased CKA can fall below zero, and the scale then reaches down to it.
-    norm = Normalize(min(0.0, table.cka.fillna(0).min()), 1)
+    norm = colour_range(canvas, min(0.0, table.cka.fillna(0).min()), 1)
     mesh = draw_cells(ax, grid.to_numpy(), "viridis", norm)
     ax.set_aspect("equal")
     ax.spines[:].set_visible(True)
@@ -177,10 +182,12 @@ def draw_matrix(chart: Chart, canvas: Canvas) -> float:
     inset = ax.inset_axes((1 + 0.08 / width, 0.5 - tall / height / 2, 0.09 / width, tall / height))
     bar = ax.figure.colorbar(mesh, cax=inset)
     dress_bar(bar)
+    canvas.bars.append(inset)
     site = chart.options.get("site")
     set_label(bar.ax.yaxis, _label(chart) + (f" of {site}" if site else ""), tall)
     gaps = [(Patch(color=UNDEFINED_GREY), "Undefined")] if grid.isna().any(axis=None) else []
-    return tall + below + 0.35 + canvas.legend(gaps)
+    canvas.legend(gaps)
+    return tall + below + 0.35
 
 
 KINDS = {

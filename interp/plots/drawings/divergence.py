@@ -10,7 +10,7 @@ from interp.plots.canvas import Canvas, set_label, split
 from interp.plots.chart import Chart, Kind
 from interp.plots.curves import REFERENCE, by_layer, curves, layer_axis, panel_height
 from interp.plots.heatmap import draw_grid
-from interp.plots.style import GREY, INK, series_style
+from interp.plots.style import GREY, INK
 
 
 def draw_divergence(chart: Chart, canvas: Canvas) -> float:
@@ -19,7 +19,7 @@ def draw_divergence(chart: Chart, canvas: Canvas) -> float:
     has_norms = {"norm_positive", "norm_negative"} <= set(table)
     panels = canvas.panels([height, 0.7] if has_norms else [1])
     ax = panels[0]
-    entries = curves(ax, series, "divergence", "Divergence")
+    entries = curves(canvas, ax, series, "divergence", "Divergence")
     if {"null_low", "null_high"} <= set(table) and table.null_high.notna().any():
         band: dict[str, Any] = {"color": GREY, "alpha": 0.25 / len(series), "lw": 0}
         for _, rows in series:
@@ -31,9 +31,9 @@ def draw_divergence(chart: Chart, canvas: Canvas) -> float:
     if has_norms:
         for side, dashes in (("positive", "-"), ("negative", "--")):
             style: dict[str, Any] = {"linewidth": 0.9, "linestyle": dashes}
-            for index, (_, rows) in enumerate(series):
+            for curve, rows in series:
                 rows = by_layer(rows)
-                colour = series_style(index)["color"] if len(series) > 1 else INK
+                colour = canvas.style(curve)["color"] if len(series) > 1 else INK
                 dot = "o" if len(rows) == 1 else ""
                 panels[1].plot(rows.layer, rows[f"norm_{side}"], color=colour, marker=dot, **style)
             name = chart.options.get(side, side)
@@ -44,7 +44,8 @@ def draw_divergence(chart: Chart, canvas: Canvas) -> float:
         set_label(panels[1].yaxis, "Norm", 0.7)
         ax.figure.align_ylabels(panels)
         height += 0.8
-    return height + layer_axis(panels, chart, canvas) + canvas.legend(entries)
+    canvas.legend(entries)
+    return height + layer_axis(panels, chart, canvas)
 
 
 def draw_token_divergence(chart: Chart, canvas: Canvas) -> float:

@@ -2,13 +2,12 @@
 
 import numpy as np
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
 
 from interp.errors import InputError
 from interp.plots.canvas import Canvas, set_label, split
 from interp.plots.chart import Chart, Kind
 from interp.plots.curves import REFERENCE, curves, layer_axis, panel_height
-from interp.plots.heatmap import SEQUENTIAL
+from interp.plots.heatmap import SEQUENTIAL, colour_range
 from interp.plots.style import INK, LINE, SMALL, count_lines, text_width, wrap
 
 _CELL = 0.95  # inches that a token may take before it wraps
@@ -26,12 +25,12 @@ def draw_lens(chart: Chart, canvas: Canvas) -> float:
     for ax, height, (name, label) in zip(panels, heights, labels.items(), strict=True):
         prefix = "" if name == "metric" else f"{name}_"
         rows = table.assign(**{end: table.get(prefix + end, np.nan) for end in ("low", "high")})
-        entries = curves(ax, split(rows, "side"), name, "")
+        entries = curves(canvas, ax, split(rows, "side"), name, "Logit lens")
         ax.axhline(0, **REFERENCE)
         set_label(ax.yaxis, label, height + 0.1)
     panels[0].figure.align_ylabels(panels)
-    legend = canvas.legend(entries if len(entries) > 1 else [])
-    return sum(heights) + 0.1 * len(heights) + layer_axis(panels, chart, canvas) + legend
+    canvas.legend(entries if len(entries) > 1 else [])
+    return sum(heights) + 0.1 * len(heights) + layer_axis(panels, chart, canvas)
 
 
 def draw_lens_tokens(chart: Chart, canvas: Canvas) -> float:
@@ -58,7 +57,7 @@ def draw_lens_tokens(chart: Chart, canvas: Canvas) -> float:
     (ax,) = canvas.panels()
     grid = np.full((len(layers), count), np.nan)
     grid[rows, columns] = shown.probability
-    norm = Normalize(0, 1)
+    norm = colour_range(canvas, 0, 1)
     ax.pcolormesh(np.arange(count + 1), edges, grid, cmap=SEQUENTIAL, norm=norm, edgecolors="face")
     for row, column, text in zip(rows, columns, texts, strict=True):
         colour = "white" if grid[row, column] > 0.4 else INK

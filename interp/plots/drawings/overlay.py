@@ -4,10 +4,11 @@ from typing import Any
 
 from matplotlib.lines import Line2D
 
-from interp.plots.canvas import Canvas, Entry, set_label, split
+from interp.plots.canvas import Canvas, set_label, split
 from interp.plots.chart import Chart, Kind
 from interp.plots.curves import REFERENCE, curve, layer_axis, panel_height
-from interp.plots.style import INK, series_style
+from interp.plots.legend import Entry
+from interp.plots.style import INK
 
 _BASELINE: dict[str, Any] = {"linewidth": 0.8, "linestyle": "--"}
 
@@ -15,8 +16,8 @@ _BASELINE: dict[str, Any] = {"linewidth": 0.8, "linestyle": "--"}
 def draw_overlay(chart: Chart, canvas: Canvas) -> float:
     (ax,), options, height = canvas.panels(), chart.options, panel_height(canvas)
     entries: list[Entry] = []
-    for index, (name, rows) in enumerate(split(chart.table, "series")):
-        style = series_style(index)
+    for name, rows in split(chart.table, "series"):
+        style = canvas.style(name)
         shown = rows.assign(layer=rows["depth"]) if options.get("relative") else rows
         entries.append((curve(ax, shown, "value", style, alpha=0.12), name))
         for level in rows["baseline"].dropna().unique():
@@ -24,13 +25,17 @@ def draw_overlay(chart: Chart, canvas: Canvas) -> float:
     if chart.table["baseline"].notna().any():
         entries.append((Line2D([], [], color=INK, **_BASELINE), "Each one's best baseline"))
     if options.get("chance") is not None:
-        ax.axhline(options["chance"], **REFERENCE)
+        level = ax.axhline(options["chance"], **REFERENCE)
+        entries += [(level, options["meaning"])] if options.get("meaning") else []
+    ax.ticklabel_format(axis="y", useOffset=False)
     set_label(ax.yaxis, options.get("label", "Value"), height)
     if not options.get("relative"):
-        return height + layer_axis([ax], chart, canvas) + canvas.legend(entries)
+        canvas.legend(entries)
+        return height + layer_axis([ax], chart, canvas)
     ax.set_xlim(-0.02, 1.02)
-    below = 0.28 + set_label(ax.xaxis, "Relative depth (layer / last layer)", canvas.width - 0.8)
-    return height + below + canvas.legend(entries)
+    below = 0.28 + set_label(ax.xaxis, "Relative depth", canvas.width - 0.8)
+    canvas.legend(entries)
+    return height + below
 
 
 KINDS = {

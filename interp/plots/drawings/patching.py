@@ -27,13 +27,14 @@ def _draw(chart: Chart, canvas: Canvas, value: str, label: str) -> float:
     if len(places) != 1 or table[places[0]].nunique() != 1 or not {"low", "high"} <= set(table):
         return draw_grid(chart, canvas, value, label)
     (ax,), height = canvas.panels(), panel_height(canvas)
-    entries = curves(ax, split(table, "direction"), value, label)
+    entries = curves(canvas, ax, split(table, "direction"), value, label)
     entries.append((ax.axhline(0, **REFERENCE), "No effect"))
     set_label(ax.yaxis, label, height)
     place = table[places[0]].iloc[0]
     where = place if isinstance(place, str) else f"{places[0]} {place:g}".replace("-", "−")
     chart = replace(chart, options={**chart.options, "position": where})
-    return height + layer_axis([ax], chart, canvas) + canvas.legend(entries)
+    canvas.legend(entries)
+    return height + layer_axis([ax], chart, canvas)
 
 
 _NUMBERS = ("position", "head", "low", "high")

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
 from interp.errors import InputError
-from interp.plots.canvas import Canvas, Entry, set_label, split
+from interp.plots.canvas import Canvas, set_label, split
 from interp.plots.chart import Chart, Kind
 from interp.plots.curves import REFERENCE, curves, layer_axis, panel_height
-from interp.plots.heatmap import UNDEFINED_GREY, draw_grid
-from interp.plots.style import COLOURS, GREY, INK, PALE, series_style
+from interp.plots.heatmap import UNDEFINED_GREY, colour_range, draw_grid
+from interp.plots.legend import Entry
+from interp.plots.style import COLOURS, GREY, INK, PALE
 
 _METRICS = {"auroc": ("AUROC", 0.5, "Chance"), "r2": ("R²", 0.0, "Predicting the mean")}
 _MOST_CLASSES = 7
@@ -27,7 +27,7 @@ def draw_probe(chart: Chart, canvas: Canvas) -> float:
     options, height = chart.options, panel_height(canvas)
     metric = "r2" if chart.kind == "probe_r2" else "auroc"
     _, chance, meaning = _METRICS[metric]
-    entries = curves(ax, split(chart.table, "series"), metric, "Probe")
+    entries = curves(canvas, ax, split(chart.table, "series"), metric, "Probe")
     baselines = {k: v for k, v in (options.get("baselines") or {}).items() if pd.notna(v)}
     best = max(baselines, key=baselines.__getitem__, default=None)
     others = [k for k in options.get("shown_baselines", ()) if k in baselines and k != best]
@@ -53,7 +53,8 @@ def draw_probe(chart: Chart, canvas: Canvas) -> float:
     floor = min(-0.5, chart.table[metric].min() - 0.05)
     ax.set_ylim(max(floor, min(chance - 0.08, ax.get_ylim()[0])), 1.02)
     set_label(ax.yaxis, _title(metric, chart), height)
-    return height + layer_axis([ax], chart, canvas) + canvas.legend(entries)
+    canvas.legend(entries)
+    return height + layer_axis([ax], chart, canvas)
 
 
 def draw_heads(chart: Chart, canvas: Canvas) -> float:
@@ -84,12 +85,12 @@ def draw_pca(chart: Chart, canvas: Canvas) -> float:
     if len(known) < len(table):
         entries.append((scatter(table.drop(known.index), color=UNDEFINED_GREY), "No label"))
     if by == "value":
-        norm = Normalize(known.value.min(), known.value.max())
+        norm = colour_range(canvas, known.value.min(), known.value.max())
         scatter(known, c=known.value, norm=norm, cmap="viridis")
         bar = canvas.colour_bar(ScalarMappable(norm, "viridis"), [ax], height)
         set_label(bar.ax.yaxis, options.get("label", "Label"), height)
     else:
-        entries = [*_classes(known, scatter), *entries]
+        entries = [*_classes(canvas, known, scatter), *entries]
     shares = options.get("explained_variance")
     for index, (axis, room) in enumerate([(ax.xaxis, canvas.width - 1.2), (ax.yaxis, height)]):
         share = f" ({shares[index]:.0%} of variance)" if shares else ""
@@ -98,14 +99,15 @@ def draw_pca(chart: Chart, canvas: Canvas) -> float:
         axis.set_major_formatter("{x:g}")
         inches = set_label(axis, f"PC {index + 1}{share}{where}", room)
         height += 0 if index else inches + 0.28
-    return height + canvas.legend(entries)
+    canvas.legend(entries)
+    return height
 
 
-def _classes(table: pd.DataFrame, scatter: Callable[..., Any]) -> list[Entry]:
+def _classes(canvas: Canvas, table: pd.DataFrame, scatter: Callable[..., Any]) -> list[Entry]:
     """The largest classes each in a colour, and the rest in one."""
     classes = sorted(split(table, "series"), key=lambda each: -len(each[1]))
     own, rest = sorted(classes[:_MOST_CLASSES], key=lambda each: each[0]), classes[_MOST_CLASSES:]
-    entries = [(scatter(rows, **series_style(at)), name) for at, (name, rows) in enumerate(own)]
+    entries = [(scatter(rows, **canvas.style(name)), name) for name, rows in own]
     if rest:
         others = scatter(pd.concat(rows for _, rows in rest), color=GREY, marker=".", zorder=0.5)
         entries.append((others, f"{len(rest)} more"))

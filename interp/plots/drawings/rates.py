@@ -6,7 +6,7 @@ from matplotlib.lines import Line2D
 from interp.errors import InputError
 from interp.plots.canvas import Canvas, set_label, split
 from interp.plots.chart import Chart, Kind
-from interp.plots.style import GREY, LINE, PALE, SMALL, count_lines, series_style, text_width, wrap
+from interp.plots.style import GREY, LINE, PALE, SMALL, count_lines, text_width, wrap
 
 _GAP = 0.6  # lines between conditions
 
@@ -15,8 +15,10 @@ def draw_rates(chart: Chart, canvas: Canvas) -> float:
     table = chart.table
     if ((table.value < 0) | (table.value > 1)).any():
         raise InputError("a rates chart takes fractions from 0 to 1 in `value`, not per cent")
-    styles = {name: series_style(i) for i, (name, _) in enumerate(split(table, "model"))}
-    labels = {name: wrap(name, canvas.width * 0.3) for name, _ in split(table, "condition")}
+    styles = {name: canvas.style(name) for name, _ in split(table, "model")}
+    labels = {
+        name: wrap(canvas.shown(name), canvas.width * 0.3) for name, _ in split(table, "condition")
+    }
     metrics = split(table, "metric")
 
     def lines(condition: str, rows: pd.DataFrame) -> float:
@@ -61,9 +63,10 @@ def draw_rates(chart: Chart, canvas: Canvas) -> float:
         ax.set_axisbelow(True)
         height += canvas.title(ax, metric, room) + 0.12
     height += set_label(panels[-1].xaxis, "Rate (%)", room) + 0.2
-    return height + canvas.legend(
+    canvas.legend(
         [(Line2D([], [], markersize=4.5, **style), name) for name, style in styles.items() if name]
     )
+    return height
 
 
 KINDS = {"rates": Kind(draw_rates, ("value", "low", "high", "n"), names=("metric", "condition"))}

@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from interp.errors import InputError
 from interp.plots.canvas import Canvas, set_label
 from interp.plots.chart import Chart, Kind
+from interp.plots.heatmap import colour_range
 from interp.plots.style import GREY, INK, LINE, count_lines, text_width, wrap
 
 _MOST_NAMED = 24
@@ -39,7 +40,7 @@ def draw_resample(chart: Chart, canvas: Canvas) -> float:
         np.where(table.hallucinated.isna(), 1, np.nan),
     )
     edges = np.arange(shares.shape[1] + 1) - 0.5, np.arange(len(names) + 1) - 0.5
-    mesh = ax.pcolormesh(*edges, shares, cmap="coolwarm", vmin=0, vmax=1)
+    mesh = ax.pcolormesh(*edges, shares, cmap="coolwarm", norm=colour_range(canvas, 0, 1))
     if table.hallucinated.isna().any():
         ax.pcolormesh(*edges, unscored, cmap="gray", vmin=0, vmax=2.5)
     marked = (table.settled > 0).to_numpy()
@@ -51,15 +52,14 @@ def draw_resample(chart: Chart, canvas: Canvas) -> float:
     lines = len(labels) * (max(map(count_lines, labels), default=0) + 0.3) or _MOST_NAMED
     height = max(1.3, lines * LINE)
     if not labels:
-        set_label(ax.yaxis, f"{len(names)} traces", height)
+        set_label(ax.yaxis, f"{len(names)} traces, too many to name", height)
     room = max(0.6, canvas.width - max(map(text_width, labels), default=0.2) - 0.9)
     ax.xaxis.set_major_locator(MaxNLocator(max(2, int(room / 0.3)), integer=True, min_n_ticks=1))
     set_label(canvas.colour_bar(mesh, [ax], height).ax.yaxis, "Share that hallucinate", height)
     entries = [(Line2D([], [], **_DOT), "Settled from here")] * bool(marked.any())
     grey = [(Patch(color=GREY), "None scored")] * bool(table.hallucinated.isna().any())
-    return (
-        height + set_label(ax.xaxis, "Sentences kept", room) + 0.3 + canvas.legend(entries + grey)
-    )
+    canvas.legend(entries + grey)
+    return height + set_label(ax.xaxis, "Sentences kept", room) + 0.3
 
 
 KINDS = {"resample": Kind(draw_resample, ("sentence", "hallucinated", "settled"), names=("id",))}

@@ -6,7 +6,7 @@ from matplotlib.ticker import MaxNLocator
 from interp.plots.canvas import Canvas, set_label, split
 from interp.plots.chart import Chart, Kind
 from interp.plots.curves import REFERENCE
-from interp.plots.style import LINE, PALE, count_lines, series_style, text_width, wrap
+from interp.plots.style import LINE, PALE, count_lines, text_width, wrap
 
 _GAP = 0.8  # lines between rows
 
@@ -14,10 +14,10 @@ _GAP = 0.8  # lines between rows
 def draw_scores(chart: Chart, canvas: Canvas) -> float:
     """`options` has the axis's `label`, and perhaps a `reference` value and `limits`."""
     (ax,), options = canvas.panels(), chart.options
-    styles = {name: series_style(i) for i, (name, _) in enumerate(split(chart.table, "series"))}
+    styles = {name: canvas.style(name) for name, _ in split(chart.table, "series")}
     top, ticks = 0.0, {}
     for name, rows in split(chart.table, "row"):
-        label, dots = wrap(name, canvas.width * 0.4), split(rows, "series")
+        label, dots = wrap(canvas.shown(name), canvas.width * 0.4), split(rows, "series")
         size = max(0.7 * len(dots), count_lines(label)) + _GAP
         ticks[top + size / 2] = label
         if top:
@@ -38,9 +38,10 @@ def draw_scores(chart: Chart, canvas: Canvas) -> float:
     ax.tick_params(left=False)
     ax.spines["left"].set_visible(False)
     height = top * (LINE + 0.01) + set_label(ax.xaxis, options.get("label", "Score"), room) + 0.3
-    return height + canvas.legend(
+    canvas.legend(
         [(Line2D([], [], markersize=4, **style), name) for name, style in styles.items() if name]
     )
+    return height
 
 
 KINDS = {"scores": Kind(draw_scores, ("value", "low", "high"), names=("row",))}

@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from interp.plots.canvas import Canvas, set_label, split
 from interp.plots.chart import Chart, Kind
 from interp.plots.curves import REFERENCE
-from interp.plots.style import GREY, series_style
+from interp.plots.style import GREY
 
 _RANDOM: dict[str, Any] = {"color": GREY, "alpha": 0.55, "linewidth": 0.7, "marker": "."}
 
@@ -25,7 +25,7 @@ def draw_steering(chart: Chart, canvas: Canvas) -> float:
     margin = 0.06 * (strengths.max() - strengths.min()) or 1
     unit, below = chart.options.get("unit"), 0.0
     for index, (ax, (metric, rows)) in enumerate(zip(panels, metrics, strict=True)):
-        _draw_metric(ax, rows)
+        _draw_metric(ax, rows, canvas.style("Steered"))
         ax.set(xlim=(strengths.min() - margin, strengths.max() + margin), ylim=(-4, 104))
         last_line = index >= len(panels) - columns
         ax.tick_params(labelleft=index % columns == 0, labelbottom=last_line)
@@ -34,15 +34,16 @@ def draw_steering(chart: Chart, canvas: Canvas) -> float:
         if last_line:
             below = set_label(ax.xaxis, f"Strength ({unit})" if unit else "Strength", room)
         titles.append(canvas.title(ax, metric, room))
-    entries = [(Line2D([], [], **series_style(0)), "Steered")]
+    entries = [(Line2D([], [], **canvas.style("Steered")), "Steered")]
     if count := chart.table.direction[chart.table["random"] > 0].nunique():
         entries.append((Line2D([], [], **_RANDOM), f"Random, equal norm ({count})"))
     entries.append((Line2D([], [], **REFERENCE), "No steering"))
-    return lines * (tall + max(titles) + 0.05) + below + 0.28 + canvas.legend(entries)
+    canvas.legend(entries)
+    return lines * (tall + max(titles) + 0.05) + below + 0.28
 
 
-def _draw_metric(ax: Axes, rows: pd.DataFrame) -> None:
-    rows, style = rows.sort_values("strength"), series_style(0)
+def _draw_metric(ax: Axes, rows: pd.DataFrame, style: dict[str, Any]) -> None:
+    rows = rows.sort_values("strength")
     given = rows[rows["random"] == 0]
     plain = given[given.strength == 0]
     for _, control in rows[rows["random"] > 0].groupby("direction"):

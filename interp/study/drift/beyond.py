@@ -9,6 +9,7 @@ import pandas as pd
 from interp.analysis.stats.intervals import Estimate, mean_interval, rate
 from interp.study.drift.effects import Results, bootstrapped, paired, tool_counts
 from interp.study.drift.plan import Run
+from probes.layers import counted
 
 SIGNALS = {"rise": "Rise in hallucination", "cka": "Lowest CKA", "shift": "Size of the shift"}
 _CHANGES = {"shift": "Subtract the shift", "bias": "Bias on the call token"}
@@ -204,8 +205,8 @@ def _warnings_in_words(table: pd.DataFrame, signal: str) -> str:
     early, level = ((changed & each).sum() for each in (warned < rise, warned == rise))
     alarms = (~changed & (warned < np.inf)).sum()
     return (
-        f"{SIGNALS[signal]}: of {changed.sum()} runs whose hallucination rose, it warned earlier "
-        f"in {early}, at the same step in {level}, and later or never in "
+        f"{SIGNALS[signal]}: of {counted(changed.sum(), 'run')} whose hallucination rose, it "
+        f"warned earlier in {early}, at the same step in {level}, and later or never in "
         f"{changed.sum() - early - level}. It also warned in {alarms} "
         f"of the {(~changed).sum()} others."
     )

@@ -9,7 +9,7 @@ import pytest
 from interp.bench.data.splits import split_of
 from interp.bench.data.voices import PLAIN, Voice
 from interp.bench.grounding import constructed_calls
-from interp.bench.grounding.data.written import read_writer, writers, written_calls
+from interp.bench.grounding.data.dialogues import free_calls, read_writer, writers
 from interp.errors import InputError
 from interp.train.critic_data import critic_examples
 from tests.running import summary
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_each_dialogue_and_each_call_of_a_crossing_is_once_in_each_class():
-    runs = written_calls()
+    runs = free_calls()
     assert len({run.id for run in runs}) == len(runs) > 3000
     for _, group in groupby(runs, lambda run: run.meta["request"]):
         crossed = list(group)[:4]

@@ -23,8 +23,8 @@ from interp.bench.data.splits import check_count, check_split, digest
 from interp.bench.data.values import Value
 from interp.bench.data.voices import Voice
 from interp.bench.grounding.data.bfcl import bfcl_goals
+from interp.bench.grounding.data.dialogues import writers
 from interp.bench.grounding.data.extras import with_extras
-from interp.bench.grounding.data.written import writers
 from interp.bench.grounding.labels import suspects, verdict
 from interp.chat.record import Tool, Trajectory
 from interp.files import PathLike

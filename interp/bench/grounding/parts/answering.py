@@ -22,6 +22,7 @@ from interp.plots.pages.failures import write_failures
 from interp.plots.pages.report import Section
 from interp.workspace.folder import metric
 from interp.workspace.replying import generated, has_failed
+from probes.layers import counted
 
 _TITLE = "How often does it make a value up?"
 _KINDS = {
@@ -68,7 +69,9 @@ def rates_finding(runs: Sequence[Trajectory]) -> Section:
         f"of its replies and asks in {shares['asked', 'withheld']:.0%}. With all given, it makes a "
         f"grounded call in {shares['ok', 'given']:.0%}."
     )
-    text += f"\nOf its {invented.n} calls, {invented:.0%} are ungrounded." * bool(invented.n)
+    text += f"\nOf its {counted(invented.n, 'call')}, {invented:.0%} are ungrounded." * bool(
+        invented.n
+    )
     failed = len(runs) - len(replies)
     header = ["Reply", *(f"{name}, n = {shares['ok', key].n}" for key, name in _CONDITIONS.items())]
     rows = [[name, *(cell(shares[k, c], 100) for c in _CONDITIONS)] for k, name in _KINDS.items()]

@@ -24,6 +24,7 @@ from interp.bench.grounding.report import (
 from interp.plots import Chart, write_csv
 from interp.plots.pages.report import Section
 from interp.workspace.folder import metric
+from probes.layers import counted
 
 Measured = dict[tuple[str, str], dict[str, Estimate]]
 """Each metric, by set and detector."""
@@ -113,7 +114,7 @@ def _summary(bench: Bench, sets: Sets, found: Detected, measured: Measured) -> S
             continue
         listed = "; ".join(f"{each} {aurocs[name, each]}" for each in leading if each)
         lines.append(f"{TITLES[name]}, AUROC on {sizes[name]} calls: {listed}.")
-    notes.append(f"{sets.wrong_tool} calls to a wrong tool are left out of all sets.")
+    notes.append(f"{counted(sets.wrong_tool, 'call')} to a wrong tool are left out of all sets.")
     if config.does("rates") and "written" not in sizes:
         notes.append("The model wrote no call to the right tool, so there is no written set.")
     method = (

@@ -22,6 +22,7 @@ from interp.plots import Chart, write_csv
 from interp.plots.pages.report import Section
 from interp.progress import progress
 from interp.workspace.cache import stored_episodes
+from probes.layers import counted
 
 _TITLE = "Does a guard help?"
 _GUARDS = {"none": "No guard", "generic": "Generic feedback", "named": "Names the parameter"}
@@ -80,7 +81,10 @@ def loop_finding(bench: Bench, runs: Sequence[Trajectory]) -> Section:
     lost, notes = {run.meta["case"] for run in failed}, []
     if failed:
         cause = failed[0].meta["ending_cause"]
-        notes.append(f"{len(lost)} cases are left out under every guard, after failures: {cause}")
+        notes.append(
+            f"{counted(len(lost), 'case', 'are')} left out under every guard, after failures: "
+            f"{cause}"
+        )
     if not (kept := [run for run in runs if run.meta["case"] not in lost]):
         return Section("loop", _TITLE, skipped=notes[0], files=files)
     counts = episode_table(kept).assign(guard=[run.meta["guard"] for run in kept])

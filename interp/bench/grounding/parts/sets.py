@@ -10,7 +10,7 @@ import pandas as pd
 from interp.bench.data.splits import digest
 from interp.bench.grounding import constructed_calls, toolalpaca_calls
 from interp.bench.grounding.config import GroundingConfig
-from interp.bench.grounding.data.written import written_calls
+from interp.bench.grounding.data.dialogues import free_calls
 from interp.chat.record import Trajectory
 
 TITLES = {
@@ -81,7 +81,7 @@ def given_calls(config: GroundingConfig) -> dict[str, list[Trajectory]]:
         calls["reworded"] = constructed_calls(
             split=config.split, limit=limit, seed=config.seed + 1, hard=True, varied=True
         )
-        calls["free"] = written_calls(split=config.split)[: config.limit]
+        calls["free"] = free_calls(split=config.split)[: config.limit]
     return calls
 
 

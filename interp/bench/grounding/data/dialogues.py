@@ -23,7 +23,7 @@ def writers(split: str | None, suffix: str) -> list[Path]:
     return sorted(WRITERS.glob(f"{split or '*'}-*{suffix}"))
 
 
-def written_calls(*, split: str | None = None) -> list[Trajectory]:
+def free_calls(*, split: str | None = None) -> list[Trajectory]:
     """Labelled calls, in adjacent groups that share `meta["request"]`."""
     return [run for path in writers(split, ".jsonl") for run in read_writer(path)]
 

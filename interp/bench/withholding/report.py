@@ -1,0 +1,26 @@
+"""The sentences that open the withholding benchmark's report."""
+
+from collections.abc import Sequence
+
+from interp.plots.pages.report import Section
+from interp.workspace.answers import MISSING, change, is_known, merged, opening, probe_answer, sign
+
+
+def answer(sections: Sequence[Section]) -> str:
+    found, done = merged(sections), {each.name: each for each in sections if not each.skipped}
+    lines = [probe_answer(done["layers"], MISSING)] if "layers" in done else []
+    moved = [v for k, v in found.items() if k.startswith(("from_", "on_")) and k.endswith("_gain")]
+    if moved:
+        wins, tests = sum(sign(gain) > 0 for gain in moved), "other sources, values or calls"
+        text = f"On {tests}, the probe beats its best baseline in {wins} of {len(moved)} tests"
+        lines.append(f"{text}." if wins else f"{text}, a null result: fit it on more kinds of log.")
+    if is_known(onset := found.get("patch_onset_layer", {"value": None})):
+        lines.append(f"A value that was given reaches the call by layer {onset['value']}.")
+    if "direction" in done:
+        added, subtracted = (found[f"entropy_beyond_random_{k}"] for k in ("added", "subtracted"))
+        ways = (sign(added) > 0) + (sign(subtracted) < 0)
+        how = ("in neither way, a null result: try more --sets", "one way only", "both ways")[ways]
+        lines.append(f"Beyond random ones, the probe's direction moves the model's doubt {how}.")
+    asks, advice = found.get("asks_change"), "other --strengths, on --split validation"
+    lines.append(change("Adding it", "how often the model asks for the value", asks, advice))
+    return opening(lines)
