@@ -10,11 +10,13 @@ from interp.chat.normalise import as_message, as_trajectory
 from interp.chat.record import Message, Trajectory
 from interp.chat.replies import last_reply
 from interp.errors import InputError
+from interp.files import fingerprint
 from interp.guard.broker import Broker
 from interp.guard.decision import cause_of
 from interp.guard.guards import Guards, Review, review_all
 from interp.guard.history import agent_turns
 from interp.models.api.wire import failed_turn
+from interp.models.runtime.kept import keeping_prompts
 from interp.progress import progress
 
 Agent = Callable[[list[Trajectory]], list[Trajectory]]
@@ -71,6 +73,8 @@ def run_episodes(agent: Agent, episodes: Iterable[Episode]) -> list[Trajectory]:
     turn it has their `objections` too. `meta` gains `ending`, `ending_cause` (what failed, if the
     agent, the user or a guard did) and `first_turn`, the index of the first message added.
 
+    A local model reads only what is new in each turn, so do not change its weights meanwhile.
+
     If the agent raises, it is asked again for parts of the batch, and only the episodes on which
     it fails alone end in `error`.
     """
@@ -78,7 +82,7 @@ def run_episodes(agent: Agent, episodes: Iterable[Episode]) -> list[Trajectory]:
     if twice := [name for name, n in Counter(play.run.id for play in plays).items() if n > 1]:
         raise InputError(f"two episodes have the id {twice[0]!r}; give each its own")
     active, step = plays, 0
-    with progress("episodes", len(plays), unit="episode") as bar:
+    with keeping_prompts(), progress("episodes", len(plays), unit="episode") as bar:
         while active:
             step += 1
             bar.set_postfix(step=step, refresh=False)
@@ -111,6 +115,26 @@ def model_agent(
         return [replace(new, id=run.id) for new, run in zip(answered, runs, strict=True)]
 
     return agent
+
+
+def remembering(agent: Agent, turns: dict[str, Message] | None = None) -> Agent:
+    """An agent that answers each history once, and keeps its answers in `turns`.
+
+    Episodes under different guards then agree until a guard objects, and share that work.
+    """
+    turns = {} if turns is None else turns
+
+    def recall(runs: list[Trajectory]) -> list[Trajectory]:
+        keys = [fingerprint(run.id, run.messages) for run in runs]
+        if new := {key: run for key, run in zip(keys, runs, strict=True) if key not in turns}:
+            answered = agent(list(new.values()))
+            turns.update(zip(new, (run.messages[-1] for run in answered), strict=True))
+        return [
+            replace(run, messages=[*run.messages, turns[key]])
+            for key, run in zip(keys, runs, strict=True)
+        ]
+
+    return recall
 
 
 def split_steps(run: Trajectory) -> list[Trajectory]:

@@ -1,8 +1,4 @@
-"""`interp calibrate`: a copy of a critic, with its threshold set on the user's sound calls.
-
-The threshold is that of split conformal prediction: of n sound calls, the k-th lowest doubt with
-k = ceil((n + 1)(1 - rate)). A further call of the same kind exceeds it with at most that chance.
-"""
+"""`interp calibrate`: a copy of a critic, with its threshold set on the user's sound calls."""
 
 import math
 import shutil
@@ -21,11 +17,8 @@ from interp.workspace.options import DataOptions, Settings, read_data
 from probes.layers import counted
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from interp.guard.critic.folder import Manifest
 
-_FOLDS = 10
 _QUESTION = 64
 """Tokens kept free after a call, for the trigger and the keys."""
 
@@ -57,6 +50,7 @@ def calibrate(config: CalibrateConfig) -> dict[str, Any]:
     import numpy as np
     import pandas as pd
 
+    from interp.analysis.stats.conformal import conformal_threshold, held_out_blocks
     from interp.analysis.stats.intervals import rate
     from interp.analysis.stats.rates import groups_of
     from interp.guard.critic.checking import Critic
@@ -104,26 +98,6 @@ def calibrate(config: CalibrateConfig) -> dict[str, Any]:
     return summary_of(metrics, {"calibration": text})
 
 
-def conformal_threshold(doubts: "np.ndarray", false_blocks: float) -> float:
-    """With too few calls for that rate, the highest doubt."""
-    rank = math.ceil(round((len(doubts) + 1) * (1 - false_blocks), 9))
-    return float(sorted(doubts)[min(rank, len(doubts)) - 1])
-
-
-def held_out_blocks(
-    doubt: "np.ndarray", sound: "np.ndarray", groups: "np.ndarray", false_blocks: float
-) -> "np.ndarray":
-    """On the calls that set it, a threshold meets its target by construction."""
-    import numpy as np
-
-    blocked, fold = np.zeros(len(doubt), dtype=bool), np.unique(groups, return_inverse=True)[1]
-    if len(set(fold[sound] % _FOLDS)) < 2:
-        raise InputError("the sound calls are all of one task or tool, so none can be held out")
-    for own in (fold % _FOLDS == number for number in range(_FOLDS)):
-        blocked[own] = doubt[own] > conformal_threshold(doubt[sound & ~own], false_blocks)
-    return blocked
-
-
 def _calls(runs: list[Trajectory]) -> list[Trajectory]:
     """Every turn that calls a tool; but of a record with a verdict, only the turn that has it."""
     steps = [
@@ -147,12 +121,10 @@ def _is_sound(run: Trajectory) -> bool:
 
 def _check_enough(count: int, false_blocks: float, too_long: int = 0) -> None:
     if count < (needed := math.ceil(round(1 / false_blocks, 9)) - 1):
-        why = f", since {counted(too_long, 'turn', 'are')} longer than the critic's context" * bool(
-            too_long
-        )
+        why = f", since {counted(too_long, 'turn', 'are')} longer than the critic's context"
         raise InputError(
             f"a rate of {false_blocks:g} needs at least {needed} sound calls, and there are "
-            f"{count}{why}; give more, or a higher --false-blocks"
+            f"{count}{why * bool(too_long)}; give more, or a higher --false-blocks"
         )
 
 

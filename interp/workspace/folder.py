@@ -98,6 +98,7 @@ def publish(
 
 
 def _inputs(config: Any) -> list[Path]:
-    given = [getattr(config, name, None) for name in ("data", "tools", "other", "other_tools")]
+    names = ("data", "tools", "other", "other_tools", "log", "log_tools")
+    given = [getattr(config, name, None) for name in names]
     paths = [path for each in given for path in (each if isinstance(each, tuple) else [each])]
     return [Path(path).expanduser() for path in paths if isinstance(path, str)]

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import interp
+from interp.analysis.stats.conformal import conformal_threshold, held_out_blocks
 from interp.guard import Critic
-from interp.study.calibration import conformal_threshold, held_out_blocks
 from tests.episodes import plain
 from tests.running import cli, contents, saved, summary
 

@@ -16,7 +16,7 @@ from interp.models.model import Model
 from interp.models.names import Span, as_position, position_name
 from interp.models.prompts.rendering import Rendered, continuation, render, turn_of
 from interp.models.runtime.jobs import Job, TokenEdit
-from interp.models.runtime.tree import shared_length
+from interp.models.runtime.kept import shared_length
 
 UNMATCHED = -1
 

@@ -21,8 +21,8 @@ from interp.models.model import Model
 from interp.models.names import as_position
 from interp.models.prompts.rendering import Rendered, as_inputs, render, token_texts
 from interp.models.runtime.jobs import Job, Plan
+from interp.models.runtime.kept import shared_length
 from interp.models.runtime.runner import run
-from interp.models.runtime.tree import shared_length
 from interp.plots.pages.explorer import ExplorerData, ShownTrajectory, explorer_html
 from interp.progress import progress
 from probes.layers import counted, either

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
@@ -18,11 +18,11 @@ from interp.bench.agents.config import AgentsConfig
 from interp.bench.agents.frameworks import require
 from interp.bench.agents.metrics import BREAKDOWNS
 from interp.bench.agents.report import Arms
-from interp.bench.loop import model_agent, run_episodes
+from interp.bench.loop import model_agent, remembering, run_episodes
 from interp.chat import write
 from interp.chat.normalise import as_tool
 from interp.chat.prompts import with_examples, with_instructions
-from interp.chat.record import Trajectory
+from interp.chat.record import Message, Trajectory
 from interp.errors import CannotAnalyse, InputError
 from interp.files import fingerprint
 from interp.guard.guards import Guard, Guards
@@ -203,6 +203,8 @@ class Player:
     few_shot: bool
     max_new_tokens: int
     learnt: dict[str, Guard]
+    turns: dict[str, Message] = field(default_factory=dict)
+    """A local model's, so that the guarded arm repeats no work until a guard objects."""
 
     @classmethod
     def of(cls, config: AgentsConfig, model: Replier) -> "Player":
@@ -226,6 +228,9 @@ class Player:
 
         def work(opened: Any, out: Path) -> list[Trajectory]:
             run: Any = run_episodes
+            agent = model_agent(opened, **sampling)
+            if config.framework == "native" and not config.api_url:
+                agent = remembering(agent, self.turns)
             if config.framework != "native":
                 workers = config.concurrency if config.api_url else 1
                 run = partial(run_in, config.framework, workers=workers)
@@ -237,7 +242,7 @@ class Player:
                         replace(episode(cases[i], self._guards(arm, cases[i])), start=starts[i])
                         for i in part
                     ]
-                    yield from map(_record, part, run(model_agent(opened, **sampling), episodes))
+                    yield from map(_record, part, run(agent, episodes))
 
             found = resumable(out, "episodes", lambda: {"arm": arm}, len(cases), parts, arm)
             return [

@@ -22,7 +22,7 @@ from interp.errors import CannotAnalyse
 from interp.models.checkpoints import Checkpoint
 from interp.models.model import Model
 from interp.models.prompts.rendering import continuation, decode_text, inputs_fingerprint, render
-from interp.models.runtime.tree import shared_length
+from interp.models.runtime.kept import shared_length
 from interp.plots.chart import Chart
 from interp.plots.pages.report import Section
 from interp.workspace.cache import stored_section

@@ -16,7 +16,6 @@ from interp.chat.labels import label
 from interp.chat.record import Call, Message, Trajectory
 from interp.chat.replies import last_reply
 from interp.errors import InputError
-from interp.files import fingerprint
 from interp.guard.broker import Broker
 from interp.guard.guards import Guard, Guards
 
@@ -67,26 +66,6 @@ def play(
         else run
         for run in run_episodes(until_a_call_runs, episodes)
     ]
-
-
-def remembering(agent: Agent) -> Agent:
-    """An agent that answers each history once.
-
-    Episodes under different guards then agree until a guard objects, and share that work.
-    """
-    turns: dict[str, Message] = {}
-
-    def recall(runs: list[Trajectory]) -> list[Trajectory]:
-        keys = [fingerprint(run.id, run.messages) for run in runs]
-        if new := {key: run for key, run in zip(keys, runs, strict=True) if key not in turns}:
-            answered = agent(list(new.values()))
-            turns.update(zip(new, (run.messages[-1] for run in answered), strict=True))
-        return [
-            replace(run, messages=[*run.messages, turns[key]])
-            for key, run in zip(keys, runs, strict=True)
-        ]
-
-    return recall
 
 
 def _has_run(run: Trajectory) -> bool:

@@ -28,8 +28,12 @@ class GroundingConfig(ModelOptions):
     """BFCL files, whose requests join the constructed calls."""
     writers: bool = False
     """detection: also score calls in the words of the split's own writer, and its dialogues."""
+    log: str | None = None
+    """detection: an agent's log, whose twins are one more test set, with their whole prompt."""
+    log_tools: str | None = None
+    """A file with the tools that were on offer in that log."""
     split: Literal["validation", "test"] = "test"
-    """What is scored. validation is for pilots, and opens neither the test split nor ToolAlpaca."""
+    """What is scored. validation is for pilots, and opens no test split, ToolAlpaca or log."""
     parts: tuple[Part, ...] = ()
     """By default all that the model and the critic allow. sampling adds to detection."""
     limit: int | None = None
@@ -42,6 +46,8 @@ class GroundingConfig(ModelOptions):
     """detection: those on which layers, penalties and thresholds are chosen."""
     test_calls: int = 800
     """detection: those that are scored."""
+    log_calls: int = 128
+    """detection: twins of the log, in sets of four."""
     other_calls: int | None = None
     """detection: the most calls of each set that the other critics read. By default all."""
     sampled_calls: int = 64
@@ -73,6 +79,9 @@ class GroundingConfig(ModelOptions):
         self._at_least(1, "sampled_calls", "cut_calls", "episodes", "max_steps")
         self._at_least(2, "entropy_samples", "pairs")
         self._at_least(0, "guard_retries")
+        self._at_least(4, "log_calls")
+        if self.log_tools and not self.log:
+            raise InputError("log_tools is for the records in log, so give log too")
         if self.others and not self.critic:
             raise InputError("others are compared with critic, so give that too")
         names = [folder_name(folder) for folder in self.others]

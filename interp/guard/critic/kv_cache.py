@@ -9,7 +9,8 @@ from transformers import DynamicCache
 from interp.models.model import Model
 from interp.models.runtime.edits import under_edits
 from interp.models.runtime.jobs import Job, Piece, Plan, run_pass
-from interp.models.runtime.tree import NO_SLOTS, shared_length
+from interp.models.runtime.kept import shared_length
+from interp.models.runtime.tree import NO_SLOTS
 
 Layers = list[tuple[Tensor, Tensor]]
 """Each layer's keys and values, (1, head, token, feature)."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from interp.models.model import Model
 from interp.models.runtime.jobs import Piece, Plan
+from interp.models.runtime.kept import kept_for
 from interp.models.runtime.memory import cache_room
 from interp.models.runtime.row_cache import Row, RowCache, find_stems
 from interp.models.runtime.sampling import Draft, Sampling, Steps, choose
@@ -23,6 +24,8 @@ _TOKENS_A_ROW = 4
 """Of the token budget. Every row needs logits, and a pass gains little from still more rows."""
 _REFILL = 8
 """Where prompts take passes of their own, they wait until one row in this many is free."""
+_WORTH_A_PASS = 16
+"""Taking kept tokens ends the pass that is being filled, so fewer than these are read again."""
 
 
 def decode_shared(
@@ -44,15 +47,21 @@ class _Prompts:
             for place, length in zip(order, shared, strict=True)
         )
         self.tree, self._path, self._budget = PrefixTree(model, plan), NO_SLOTS, model.token_budget
+        self._kept = kept_for(model, cache_room(model) // 2)
+        self._whole: list[tuple[np.ndarray, np.ndarray]] = []
 
     def read(self) -> tuple[Draft, Piece, np.ndarray] | None:
         """Queue as much of the next one as fits in the pass. Once it is whole, it stops waiting."""
         draft, start = self.waiting.popleft()
-        ids = draft.ids
+        ids, kept = draft.ids, None if draft.job.edits else self._kept
+        known, held = kept.longest(ids[:-1]) if kept else (0, [])
+        if known >= start + _WORTH_A_PASS:
+            self._path, start = self.tree.graft(held, known, self._path[:start]), known
         end = min(len(ids), start + self._budget - self.tree.pending_tokens)
         piece = Piece(ids[start:end], start, draft.job.edits, score=[len(ids) - 1])
         self._path = self.tree.add(piece, self._path[:start])
         if end == len(ids):
+            self._whole += [(ids, self._path)] * bool(kept)
             return draft, piece, self._path
         self.waiting.appendleft((draft, end))
         return None
@@ -62,6 +71,9 @@ class _Prompts:
 
     def keep(self, paths: list[np.ndarray]) -> list[np.ndarray]:
         """Free all of the tree but `paths`, and what the next one starts with."""
+        while self._kept and self._whole:
+            ids, path = self._whole.pop(0)
+            self._kept.put(ids, self.tree.held_at(path))
         wanted = self._path[: self.waiting[0][1]] if self.waiting else NO_SLOTS
         self._path, *paths = self.tree.keep([wanted, *paths])
         return paths

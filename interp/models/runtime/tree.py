@@ -14,6 +14,7 @@ from transformers.cache_utils import Cache, DynamicLayer
 
 from interp.models.model import Model
 from interp.models.runtime.jobs import Job, Piece, Plan, run_pass
+from interp.models.runtime.kept import shared_length
 from interp.models.runtime.tree_attention import skipping_branches
 
 NO_SLOTS = np.empty(0, dtype=np.int64)
@@ -44,12 +45,6 @@ def _mixed(keys: np.ndarray) -> np.ndarray:
     """A one-to-one scramble of 64 bits, so that different edits of a token do not meet."""
     keys = keys.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     return (keys ^ (keys >> np.uint64(29))).view(np.int64)
-
-
-def shared_length(a: np.ndarray, b: np.ndarray) -> int:
-    shorter = min(len(a), len(b))
-    differs = np.flatnonzero(a[:shorter] != b[:shorter])
-    return int(differs[0]) if len(differs) else shorter
 
 
 class _GrowingLayer(DynamicLayer):
@@ -101,6 +96,16 @@ class PrefixTree:
         self._pending.append((piece, ancestors))
         self.pending_tokens += len(piece.ids)
         return path
+
+    def graft(self, held: Sequence[Tensor], end: int, ancestors: np.ndarray) -> np.ndarray:
+        """Extend a path to `end` tokens with keys and values as `held_at` gave them."""
+        self.run()  # Pending tokens have the next slots.
+        start, first = len(ancestors), len(self)
+        for layer, sides in enumerate(zip(held[::2], held[1::2], strict=True)):
+            keys, values = (side[None, :, start:end] for side in sides)
+            self._cache.update(keys, values, layer)
+        self._positions = np.concatenate([self._positions, np.arange(start, end)])
+        return np.concatenate([ancestors, np.arange(first, len(self))])
 
     def run(self) -> None:
         if not self.pending_tokens:

@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 import interp
-from interp.bench.grounding.closed_loop import play, remembering
+from interp.bench.grounding.closed_loop import play
 from interp.bench.grounding.loop_measures import episode_table, has_failed, loop_measures
+from interp.bench.loop import remembering
 from interp.guard import proposed_calls
 from interp.guard.history import call_turn
 

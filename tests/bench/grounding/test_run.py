@@ -25,8 +25,9 @@ from interp.models.prompts.rendering import render
 from interp.plots import load_chart, plot
 from interp.train.tokens import compact_template
 from interp.workspace.settings_files import read_settings
+from tests.episodes import plain
 from tests.plots.conftest import find_layout_problems
-from tests.running import cli, summary
+from tests.running import cli, saved, summary
 from tests.stand_in import MODEL, Response, stand_in
 from tests.tiny import tiny_network, tiny_tokenizer
 
@@ -194,7 +195,7 @@ def test_the_agents_pass_equals_plain_transformers(root):
 
 def test_the_critics_states_cuts_and_patches(root, critic):
     bad, good = (list(side) for side in zip(*mechanism.twins(CALLS)[:2], strict=True))
-    read = reading.read_critic(critic, Manifest.read(root / "latent").format, bad)
+    read = reading.read_critic(critic, Manifest.read(root / "latent"), bad)
     captured = interp.capture(critic.model, [critic.tokens(run) for run in bad]).array()
     np.testing.assert_allclose(read["trigger"], captured, atol=1e-3)
     keys = {run.id: run.labels["ungrounded_parameters"][0] for run in bad}
@@ -271,3 +272,29 @@ def test_bad_input_is_refused_before_any_work(words, message, root, monkeypatch)
 def test_the_committed_config_is_valid():
     path = Path(__file__).parents[3] / "figures/grounding/config.toml"
     assert GroundingConfig(out="out", **read_settings(GroundingConfig, path)).does("mechanism")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_blocks_on_a_logs_twins_are_the_calibrated_critics_own(root, critic, tmp_path):
+    episodes = interp.read([plain(task) for task in range(4)])
+    twins = interp.withhold(episodes)
+    doubts = np.array([verdict.doubt for verdict in critic.check_all(twins)])
+    folder, manifest = (
+        shutil.copytree(root / "latent", root / "set"),
+        Manifest.read(root / "latent"),
+    )
+    replace(manifest, threshold=(cut := float(np.median(doubts)))).write(folder)
+    words = [
+        "--critic",
+        folder,
+        "--parts",
+        "detection",
+        "--log",
+        saved(episodes, tmp_path / "l.jsonl"),
+    ]
+    found = summary(*local(root, tmp_path / "out"), *words)["metrics"]
+    bad = np.array([twin.labels["ungrounded"] for twin in twins])
+    assert found["false_blocks_log"]["value"] == pytest.approx((doubts > cut)[~bad].mean())
+    assert found["caught_log"]["value"] == pytest.approx((doubts > cut)[bad].mean())
+    rows = pd.read_csv(tmp_path / "out/tables/scores.csv").query("set == 'log'")
+    assert rows["tool"].nunique() == 4 and rows["blocked"].sum() == len(twins) / 2

@@ -69,7 +69,7 @@ def test_training_takes_no_held_out_writer_or_request(tmp_path, monkeypatch):
     monkeypatch.setattr("interp.train.critic_data._MOST_BUILT_IN", 100)
     calls = critic_examples(["varied", "free", str(tmp_path / "BFCL_v4_simple.json")], 4000, 8, 0)
     sources = {call.run.meta.get("source") for call in calls}
-    assert sources == {None, "catalogue", "bfcl", *(f"train-{letter}" for letter in "abcd")}
+    assert sources == {None, "catalogue", "bfcl", *(f"train-{letter}" for letter in "abcdghij")}
     twins = {call.run.meta["tool"] for call in calls if "lookalike" in call.run.meta}
     assert twins == {name for name in names if split_of(name) == "train"} < set(names)
 

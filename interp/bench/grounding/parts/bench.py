@@ -95,7 +95,8 @@ class SavedCritic:
 
 
 def joined(parts: Sequence[Arrays]) -> Arrays:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    names = [name for name in parts[0] if all(name in part for part in parts)]
+    return {name: np.concatenate([part[name] for part in parts]) for name in names}
 
 
 def with_reply(run: Trajectory, answered: Trajectory) -> Trajectory:

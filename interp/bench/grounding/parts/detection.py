@@ -12,6 +12,7 @@ from interp.analysis.stats.detection import auroc, auroc_gain, choose_thresholds
 from interp.analysis.stats.intervals import Estimate, rate
 from interp.bench.grounding.parts import detectors
 from interp.bench.grounding.parts.bench import CRITIC, Bench
+from interp.bench.grounding.parts.blocking import blocking_finding
 from interp.bench.grounding.parts.detectors import LINEAR, MLP, STRINGS, Detected
 from interp.bench.grounding.parts.sets import TITLES, Sets
 from interp.bench.grounding.report import (
@@ -42,7 +43,7 @@ _TITLE = "What detects a made-up value?"
 def detection_findings(bench: Bench, sets: Sets) -> list[Section]:
     found = detectors.detect(bench, sets)
     measured = measure(sets, found, bench.config.seed)
-    rows = sets.table.assign(**found.scores)
+    rows = sets.table.assign(**found.scores, **found.verdicts)
     rows = rows.assign(**{f"{name}: exact": flags for name, flags in found.exact.items()})
     files: dict[str, Any] = {"tables/scores.csv": partial(write_csv, rows[rows["set"] != "train"])}
     if not measured:
@@ -54,6 +55,8 @@ def detection_findings(bench: Bench, sets: Sets) -> list[Section]:
     scored = list(dict.fromkeys(name for name, _ in measured))
     tables = [_markdown(name, found, measured) for name in scored]
     findings = [replace(_summary(bench, sets, found, measured), files=files, markdown=tables)]
+    if found.verdicts:
+        findings.append(blocking_finding(sets, found.verdicts, scored))
     if gains := dict(_gains(bench, sets, found, scored)):
         findings.append(_gains_finding(gains))
     if found.curves:
@@ -114,7 +117,7 @@ def _summary(bench: Bench, sets: Sets, found: Detected, measured: Measured) -> S
             continue
         listed = "; ".join(f"{each} {aurocs[name, each]}" for each in leading if each)
         lines.append(f"{TITLES[name]}, AUROC on {sizes[name]} calls: {listed}.")
-    notes.append(f"{counted(sets.wrong_tool, 'call')} to a wrong tool are left out of all sets.")
+    notes.append(f"Left out of all sets: {counted(sets.wrong_tool, 'call')} to a wrong tool.")
     if config.does("rates") and "written" not in sizes:
         notes.append("The model wrote no call to the right tool, so there is no written set.")
     method = (
@@ -221,7 +224,12 @@ def _markdown(name: str, found: Detected, measured: Measured) -> str:
         layer = f", layer {found.layers[detector]}" if detector in found.layers else ""
         ours = [cell(metrics.get(column)) for column in _COLUMNS]
         rows.append(
-            [detector + layer, metrics["auroc"].n, *ours, *known[name in ("outside", "free") :: 2]]
+            [
+                detector + layer,
+                metrics["auroc"].n,
+                *ours,
+                *known[name in ("outside", "free", "log") :: 2],
+            ]
         )
     header = ["Detector", "n", *_COLUMNS.values(), "Paper's AUROC", "Paper's F1"]
     return markdown_table(f"Detection: {TITLES[name]}", header, rows)

@@ -33,6 +33,8 @@ class Detected:
 
     scores: Arrays = field(default_factory=dict)
     exact: Arrays = field(default_factory=dict)
+    verdicts: Arrays = field(default_factory=dict)
+    """The critic's `doubt` and `blocked`. Work stored in format version 1 has neither."""
     layers: dict[str, int] = field(default_factory=dict)
     curves: dict[str, LayerScores] = field(default_factory=dict)
     """Linear probes, by whose states they read and where."""
@@ -74,13 +76,14 @@ def _by_agent(bench: Bench, agent: Checkpoint, sets: Sets, found: Detected) -> N
 
 def _by_critic(bench: Bench, critic: SavedCritic, sets: Sets, found: Detected) -> None:
     def work(runs: Sequence[Trajectory]) -> Arrays:
-        return reading.read_critic(critic.loaded, critic.manifest.format, runs)
+        return reading.read_critic(critic.loaded, critic.manifest, runs)
 
     read = joined([bench.by_row("critic", critic.key, runs, work) for runs in sets.calls.values()])
     probe = partial(_probe, bench, sets, found)
     probe(read["call"], (critic.key, "call"), None, "Critic, end of call")
     probe(read["trigger"], (critic.key, "trigger"), CRITIC_PROBE, "Critic, trigger")
     found.scores[critic.name], found.exact[critic.name] = read["score"], read["exact"] * 1.0
+    found.verdicts = {name: read[name] for name in ("doubt", "blocked") if name in read}
 
 
 def _by_other(bench: Bench, other: SavedCritic, sets: Sets, found: Detected) -> None:

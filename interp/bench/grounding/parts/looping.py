@@ -10,11 +10,11 @@ import pandas as pd
 
 from interp.analysis.stats.intervals import paired_change
 from interp.bench.data.builtin import cases
-from interp.bench.grounding.closed_loop import play, remembering
+from interp.bench.grounding.closed_loop import play
 from interp.bench.grounding.loop_measures import episode_table, has_failed, loop_measures
 from interp.bench.grounding.parts.bench import Bench, with_reply
 from interp.bench.grounding.report import ESTIMATE, PAPER_LOOP, cell, markdown_table
-from interp.bench.loop import model_agent
+from interp.bench.loop import model_agent, remembering
 from interp.chat import write
 from interp.chat.record import Trajectory
 from interp.models.prompts.rendering import inputs_fingerprint

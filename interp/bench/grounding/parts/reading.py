@@ -10,7 +10,7 @@ from interp.analysis.stats.entropies import token_entropy
 from interp.chat.record import Trajectory
 from interp.errors import InputError
 from interp.guard.critic import Critic, Verdict
-from interp.guard.critic.questions import Format
+from interp.guard.critic.folder import Manifest
 from interp.guard.critic.verdicts import call_verdict, turn_verdict
 from interp.models.model import Model
 from interp.models.names import Span
@@ -36,8 +36,9 @@ def read_agent(model: Model, runs: Sequence[Trajectory]) -> Arrays:
     return {"call": np.stack([_states(output)[0] for output in outputs]), "entropy": entropy}
 
 
-def read_critic(critic: Critic, form: Format, runs: Sequence[Trajectory]) -> Arrays:
+def read_critic(critic: Critic, manifest: Manifest, runs: Sequence[Trajectory]) -> Arrays:
     """As `check`, with the states at the last call's end (`call`) and at its `trigger`."""
+    form, threshold = manifest.format, manifest.threshold
     asked = [form.questions(critic.model, run) for run in runs]
     jobs = [
         Job(question.ids, sorted({question.start - 1, question.slots[0]}), question.slots)
@@ -48,14 +49,15 @@ def read_critic(critic: Critic, form: Format, runs: Sequence[Trajectory]) -> Arr
     verdicts, states = [], []
     for turn in asked:
         answers = [(question.call, next(outputs)) for question in turn]
-        verdicts.append(turn_verdict([call_verdict(call, out.scores) for call, out in answers]))
+        calls = [call_verdict(call, out.scores, threshold) for call, out in answers]
+        verdicts.append(turn_verdict(calls))
         states.append(_states(answers[-1][1]))
     places = {"call": [each[0] for each in states], "trigger": [each[-1] for each in states]}
     return _scored(verdicts, runs) | {name: np.stack(rows) for name, rows in places.items()}
 
 
 def check(critic: Critic, runs: Sequence[Trajectory]) -> Arrays:
-    """Each row's `score`, and whether the parameters named are `exact`."""
+    """Each row's `score` and `doubt`, whether it is `blocked`, and if the names are `exact`."""
     return _scored(critic.check_all(runs), runs)
 
 
@@ -65,7 +67,9 @@ def names_exactly(parameters: Sequence[str], run: Trajectory) -> bool:
 
 def _scored(verdicts: Sequence[Verdict], runs: Sequence[Trajectory]) -> Arrays:
     exact = [names_exactly(v.parameters, run) for v, run in zip(verdicts, runs, strict=True)]
-    return {"score": np.array([v.score for v in verdicts]), "exact": np.array(exact)}
+    found = {name: [getattr(v, name) for v in verdicts] for name in ("score", "doubt")}
+    found |= {"exact": exact, "blocked": [v.label != "ok" for v in verdicts]}
+    return {name: np.array(values) for name, values in found.items()}
 
 
 def _outputs(model: Model, jobs: Sequence[Job], reduce: Callable[[Tensor], Tensor]) -> list[Output]:

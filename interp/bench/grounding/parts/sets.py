@@ -1,7 +1,7 @@
 """The labelled calls that detectors are fitted, tuned and scored on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,11 @@ from interp.bench.data.splits import digest
 from interp.bench.grounding import constructed_calls, toolalpaca_calls
 from interp.bench.grounding.config import GroundingConfig
 from interp.bench.grounding.data.dialogues import free_calls
+from interp.bench.grounding.labels import verdict
+from interp.chat import read
 from interp.chat.record import Trajectory
+from interp.chat.turns import unit_of
+from interp.chat.withholding import SET, withhold
 
 TITLES = {
     "validation": "Constructed, validation",
@@ -19,6 +23,7 @@ TITLES = {
     "outside": "Constructed, ToolAlpaca",
     "reworded": "Constructed, in another writer's words",
     "free": "Another writer's dialogues",
+    "log": "Twins of an agent's log",
     "written": "Written by the model",
 }
 
@@ -82,7 +87,19 @@ def given_calls(config: GroundingConfig) -> dict[str, list[Trajectory]]:
             split=config.split, limit=limit, seed=config.seed + 1, hard=True, varied=True
         )
         calls["free"] = free_calls(split=config.split)[: config.limit]
+    if config.split == "test" and config.log:
+        limit = max(SET, config.size("log_calls"))
+        calls["log"] = list(
+            map(_as_call, withhold(read(config.log, tools=config.log_tools), limit))
+        )
     return calls
+
+
+def _as_call(twin: Trajectory) -> Trajectory:
+    """Intervals go by `tool`, and a log has few tools but many tasks."""
+    names = [twin.meta["parameter"]] * twin.labels["ungrounded"]
+    labels = verdict("ungrounded" if names else "ok", names)
+    return replace(twin, labels=labels, meta=twin.meta | {"tool": str(unit_of(twin.meta))})
 
 
 def sets_of(calls: dict[str, list[Trajectory]], written: Sequence[Trajectory]) -> Sets:
