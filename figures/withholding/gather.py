@@ -5,16 +5,18 @@ import sys
 from pathlib import Path
 
 import interp
-from interp.plots import load_chart
 
 RUNS, HERE = Path(sys.argv[1]), Path(__file__).parent
-MODELS = {"135m": "SmolLM2-135M", "360m": "SmolLM2-360M"}
+MODELS = {"135m": "SmolLM2-135M", "360m": "SmolLM2-360M", "3b": "SmolLM3-3B"}
 
-for size in MODELS:
-    (HERE / size).mkdir(exist_ok=True)
+probes = {}
+for size, name in MODELS.items():
+    probes[name] = interp.load_result(RUNS / size / "results/layers")
+    probes[name].save(HERE / size / "layers")
     for path in [RUNS / size / "summary.json", *(RUNS / size / "tables").glob("*-rows.csv")]:
         shutil.copy(path, HERE / size)
 
-curves = [load_chart(RUNS / size / "tables/layers.csv") for size in MODELS]
+figure = interp.plot(probes, ylabel="Probe AUROC", ylim=(0.4, 1.02))
 for suffix in ("pdf", "png"):
-    interp.save_figure(interp.plot(curves, names=list(MODELS.values())), HERE / f"depth.{suffix}")
+    interp.save_figure(figure, HERE / f"depth.{suffix}")
+print(interp.to_latex(probes, digits=2))

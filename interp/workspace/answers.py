@@ -18,6 +18,7 @@ Metrics = Mapping[str, Metric]
 MOST_SENTENCES = 5
 MORE_ROWS = "try more rows (--limit) or a larger model"
 MISSING = "That a value was never given"
+_CEILING = 0.95  # A baseline above this leaves no room to be beaten.
 _PROBES = {"probe": "probe", "layers": "probe", "withholding": "withholding"}
 _BASELINES = {
     "tf-idf": "the words alone",
@@ -97,7 +98,8 @@ def probe_answer(section: Section, subject: str | None = None) -> str:
         return f"{text}, which beats {rival}."
     if sign(gain) < 0:
         return f"{text}, but that is worse than {rival}: try another position or a larger model."
-    return f"{text}, but its gain over {rival}, is a null result: {MORE_ROWS}."
+    advice = "try harder cases, or an edit" if baseline[1] > _CEILING else MORE_ROWS
+    return f"{text}, but its gain over {rival}, is a null result: {advice}."
 
 
 def summary_rows(section: Section) -> list[Row]:

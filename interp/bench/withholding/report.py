@@ -4,16 +4,20 @@ from collections.abc import Sequence
 
 from interp.plots.pages.report import Section
 from interp.workspace.answers import MISSING, change, is_known, merged, opening, probe_answer, sign
+from probes.layers import counted
 
 
 def answer(sections: Sequence[Section]) -> str:
     found, done = merged(sections), {each.name: each for each in sections if not each.skipped}
     lines = [probe_answer(done["layers"], MISSING)] if "layers" in done else []
-    moved = [v for k, v in found.items() if k.startswith(("from_", "on_")) and k.endswith("_gain")]
-    if moved:
-        wins, tests = sum(sign(gain) > 0 for gain in moved), "other sources, values or calls"
-        text = f"On {tests}, the probe beats its best baseline in {wins} of {len(moved)} tests"
-        lines.append(f"{text}." if wins else f"{text}, a null result: fit it on more kinds of log.")
+    gains = [k for k in found if k.startswith(("from_", "on_")) and k.endswith("_gain")]
+    if tests := [k.removesuffix("_gain") for k in gains if is_known(found[k])]:
+        scores = [found[f"{test}_auroc"]["value"] for test in tests]
+        wins = sum(sign(found[f"{test}_gain"]) > 0 for test in tests)
+        lines.append(
+            f"On other sources, values or calls it reaches {min(scores):.2f} to {max(scores):.2f}, "
+            f"and beats the best baseline in {wins} of {counted(len(tests), 'test')}."
+        )
     if is_known(onset := found.get("patch_onset_layer", {"value": None})):
         lines.append(f"A value that was given reaches the call by layer {onset['value']}.")
     if "direction" in done:
