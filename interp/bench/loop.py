@@ -73,7 +73,7 @@ def run_episodes(agent: Agent, episodes: Iterable[Episode]) -> list[Trajectory]:
     turn it has their `objections` too. `meta` gains `ending`, `ending_cause` (what failed, if the
     agent, the user or a guard did) and `first_turn`, the index of the first message added.
 
-    A local model reads only what is new in each turn, so do not change its weights meanwhile.
+    A local model reads only what is new in each turn.
 
     If the agent raises, it is asked again for parts of the batch, and only the episodes on which
     it fails alone end in `error`.

@@ -77,7 +77,8 @@ def _label(keys: list[Any], by: str, options: dict[str, Any]) -> str:
     places, tokens = [int(key) for key in keys], _tokens(options)
     number = str(places[-1]).replace("-", "−")
     if by != "position" or places[0] not in tokens:
-        return number
+        # Beside words, a bare number would look like a label that was lost.
+        return f"(varies) {number}" if tokens and by == "position" else number
     others = tokens | _tokens(options, "other_tokens")
     sides = dict.fromkeys("".join(each[place] for place in places) for each in (others, tokens))
     # Quotes show a leading space, and tell a word from the number of its last token.

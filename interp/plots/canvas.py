@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, count
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
+from matplotlib.colors import same_color
 from matplotlib.gridspec import GridSpec
 from matplotlib.text import Text
 
@@ -33,7 +35,7 @@ class Palette:
 
 @dataclass
 class Canvas:
-    """`width` is in inches. The last five fields record what was drawn."""
+    """`width` is in inches. The fields from `axes` on record what was drawn."""
 
     ax: Axes
     width: float
@@ -48,6 +50,8 @@ class Canvas:
     entries: list[Entry] = field(default_factory=list)
     series: dict[str, str] = field(default_factory=dict)
     """Each series' name, and the one that is shown for it."""
+    quantities: dict[str, str | None] = field(default_factory=dict)
+    """What "x" and "y" measure. None where the axis counts rows or columns, and has no scale."""
     names: list[str] = field(default_factory=list)
     """All that `look` could refer to."""
 
@@ -78,17 +82,22 @@ class Canvas:
     def style(self, name: str) -> dict[str, Any]:
         """The colour and marker of a series."""
         if name not in self.series:
-            first = self.shown(name)
-            others = (f"{first} ({n})" for n in range(2, len(self.taken) + 3))
-            self.series[name] = next(each for each in (first, *others) if each not in self.taken)
-        shown, colours = self.series[name], self.look.colors
-        style = self.palette[shown]
-        if isinstance(colours, Mapping):
-            colour = colours.get(shown, colours.get(name))
-        else:
-            colour = dict(zip(self.series, colours, strict=False)).get(name)
-        style["color"] = style["color"] if colour is None else colour
-        return dict(style)
+            first, colours = self.shown(name), self.look.colors
+            if isinstance(colours, Mapping):
+                colour = colours.get(first, colours.get(name))
+            else:
+                colour = next(iter(colours[len(self.series) :]), None)
+
+            def is_free(shown: str) -> bool:
+                known = self.palette.styles.get(shown)
+                is_other = known and colour is not None and not same_color(known["color"], colour)
+                return shown not in self.taken and not is_other
+
+            # One name has one colour, so a namesake in another colour gets a number.
+            numbered = chain([first], (f"{first} ({n})" for n in count(2)))
+            self.series[name] = next(filter(is_free, numbered))
+            self.palette[self.series[name]].update({} if colour is None else {"color": colour})
+        return dict(self.palette[self.series[name]])
 
     def title(self, ax: Axes, text: Any, width: float) -> float:
         """Name a panel, and return the inches of height that this takes."""
@@ -111,17 +120,19 @@ class Canvas:
         """Whoever made the canvas places the legend."""
         self.entries += [(handle, self.shown(label)) for handle, label in entries]
 
-    def colour_bar(self, colours: ScalarMappable, panels: list[Axes], height: float) -> Colorbar:
+    def colour_bar(
+        self, colours: ScalarMappable, panels: list[Axes], height: float, extend: Any = "neither"
+    ) -> Colorbar:
         """A bar to the right of panels that are `height` inches tall together."""
         figure: Any = self.ax.figure
         if len(panels) == 1 and not hasattr(figure, "least_width"):
             # In the user's figure an inset moves no other axes, whatever lays them out.
             inches = self.ax.bbox.width / figure.dpi
             inset = self.ax.inset_axes((1 + 0.06 / inches, 0, 0.09 / inches, 1))
-            bar = figure.colorbar(colours, cax=inset)
+            bar = figure.colorbar(colours, cax=inset, extend=extend)
         else:
             size = {"aspect": height / 0.09, "pad": 0.03, "fraction": 0.12}
-            bar = figure.colorbar(colours, ax=panels, use_gridspec=False, **size)
+            bar = figure.colorbar(colours, ax=panels, use_gridspec=False, extend=extend, **size)
         dress_bar(bar)
         if bar.solids is not None:
             bar.solids.set(rasterized=False, edgecolor="face")

@@ -1,5 +1,6 @@
 """One chart drawn on a canvas, with the look that the user set, and its legend placed."""
 
+from dataclasses import replace
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -13,6 +14,7 @@ from interp.plots.curves import panel_height
 from interp.plots.kinds import KINDS, checked
 from interp.plots.legend import add_legend
 from interp.plots.look import Look, check_names
+from interp.plots.overlay import DEPTH
 from interp.plots.style import LINE, StyledFigure, count_lines, visible
 
 _CANVASES = "_interp_canvases"  # on a user's figure: what has been drawn in its axes
@@ -25,6 +27,13 @@ def draw(chart: Chart, canvas: Canvas) -> float:
     height = KINDS[chart.kind].draw(chart, canvas)
     if look.clim is not None and not canvas.bars:
         raise InputError(f"clim is for a heatmap, and this {chart.kind} chart is none")
+    for axis in "xy":
+        label = next(filter(None, (getattr(ax, f"get_{axis}label")() for ax in canvas.axes)), "")
+        is_rows = axis == "y" and canvas.ax.yaxis_inverted()
+        quantity = " ".join(label.partition("(")[0].split())
+        canvas.quantities.setdefault(axis, None if is_rows else quantity)
+    if look.xlim and canvas.quantities["x"] is None:
+        raise InputError("this heatmap skips layers, so choose them with where(), not xlim")
     # Stacked panels of other quantities, such as the norms, keep their own y axis.
     alike = [ax for ax in canvas.axes if ax.get_ylabel() in ("", canvas.ax.get_ylabel())]
     if look.xlabel is not None:
@@ -65,23 +74,35 @@ def into(chart: Chart, ax: Axes) -> None:
     earlier: list[Canvas] = vars(figure).setdefault(_CANVASES, [])
     here = [each for each in earlier if each.ax is ax and ax.has_data()]
     width, look = max(ax.bbox.width / figure.dpi + 0.5, 1.5), Look.of(chart)
+    for name in ("xlabel", "ylabel", "xlim", "ylim"):
+        if here and getattr(look, name) is None:
+            look = replace(look, **{name: getattr(here[-1].look, name)})
     taken = [name for each in here for name in each.series.values()]
     canvas = Canvas(ax, width, look, earlier[0].palette if earlier else Palette(), taken=taken)
-    limits = ax.get_xlim(), ax.get_ylim()
-    if here:
+    ours = [handle for each in here for handle, _ in each.entries]
+    theirs = [e for e in zip(*ax.get_legend_handles_labels(), strict=True) if e[0] not in ours]
+    if here and bool(chart.options.get("relative")) != (here[0].quantities["x"] == DEPTH):
+        raise InputError(
+            "curves by layer and by relative depth cannot share axes; overlay them all"
+        )
+    # What is in view stays so, here and in any axes that share these limits.
+    groups = {"x": ax.get_shared_x_axes(), "y": ax.get_shared_y_axes()}
+    used = [k for k, group in groups.items() if any(a.has_data() for a in group.get_siblings(ax))]
+    limits = {axis: getattr(ax, f"get_{axis}lim")() for axis in used}
+    if used:
         ax.autoscale()
     draw(chart, canvas)
     check_names(look.named, canvas.names)
     earlier.append(canvas)
-    if here and not ax.yaxis_inverted():
-        ax.set_xlim(*look.xlim or span(limits[0], ax.get_xlim()))
-        ax.set_ylim(*look.ylim or span(limits[1], ax.get_ylim()))
+    for axis in used:
+        if canvas.quantities[axis] is not None and not getattr(look, f"{axis}lim"):
+            ax.set(**{f"{axis}lim": span(limits[axis], getattr(ax, f"get_{axis}lim")())})
     if look.title:
         canvas.heading(look.title, _room(canvas))
     for handle, label in canvas.entries:  # For a legend of the user's own.
         handle.set_label(visible(label).replace("$", r"\$"))
     handles = {label: handle for each in (*here, canvas) for handle, label in each.entries}
-    entries = [(handle, label) for label, handle in handles.items()]
+    entries = [*theirs, *((handle, label) for label, handle in handles.items())]
     if len(canvas.axes) == 1 and not canvas.bars:
         add_legend(ax.legend, entries, width - 0.7, most=1, loc="best", **_INSIDE)
         return

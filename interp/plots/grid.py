@@ -1,7 +1,7 @@
 """The geometry of a figure of panels: cells, letters, shared axes and the one legend."""
 
 import warnings
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -25,7 +25,7 @@ Rows = Sequence[Sequence[Chart | None]]
 # In inches.
 _EDGE, _LETTER = 0.04, 0.18
 _MOST_SHIFT = 0.35  # Aligning axes that are further apart would waste a panel's room.
-_LEAST_PLOT = 0.8
+_LEAST_PLOT, _LEAST_HEATMAP = 0.8, 2.2
 
 
 @dataclass
@@ -77,6 +77,10 @@ def _drawn(
     figure.least_width = width
     grid, panels = figure.add_gridspec(len(rows), 1), list[_Panel]()
     palette = Palette(() if isinstance(common.colors, Mapping) else common.colors)
+    looks = [*(Look.of(chart) for row in rows for chart in row if chart), common]
+    # A colour that one panel gives to a name holds in all.
+    by_name = [look.colors for look in reversed(looks) if isinstance(look.colors, Mapping)]
+    shared = replace(common, colors=dict(ChainMap(*by_name)))
     for number, row in enumerate(rows):
         cells, room = grid[number].subgridspec(1, len(row)), width / len(row)
         for place, chart in enumerate(row):
@@ -84,10 +88,15 @@ def _drawn(
                 continue
             # A grid of its own keeps one panel's margins from narrowing its neighbours.
             ax = figure.add_subplot(cells[place].subgridspec(1, 1)[0])
-            canvas = Canvas(ax, room, _merged(Look.of(chart), common), palette)
+            canvas = Canvas(ax, room, _merged(Look.of(chart), shared), palette)
             canvas.tall = None if more is None else max(panel_height(canvas) + more, 0.1)
             edges, letter = (place / len(row), (place + 1) / len(row)), _letter(len(panels))
             panel = _Panel(chart, canvas, number, *edges, draw(chart, canvas), letter * letters)
+            if canvas.bars and room < _LEAST_HEATMAP:
+                raise InputError(
+                    f"a heatmap needs {_LEAST_HEATMAP} inches, and this row leaves {room:.2g}; use "
+                    "more rows, or a greater width"
+                )
             if letters or canvas.look.title:
                 text = canvas.look.title or " "
                 panel.heading, taken = canvas.heading(text, room - _LETTER - 2 * _EDGE)
@@ -131,10 +140,8 @@ def _entries(panels: list[_Panel]) -> list[Entry]:
 def _share(panels: list[_Panel], axis: str, share: Any) -> None:
     groups = defaultdict(list)
     for panel in panels:
-        ax = panel.canvas.ax
-        if not (axis == "y" and ax.yaxis_inverted()):  # Its rows are names, not a scale.
-            scope = {"row": panel.row, "col": panel.left}.get(share)
-            groups[scope, _quantity(panel, axis)].append(panel)
+        if (quantity := panel.canvas.quantities[axis]) is not None:
+            groups[{"row": panel.row, "col": panel.left}.get(share), quantity].append(panel)
     if not (shared := [group for group in groups.values() if len(group) > 1]):
         warnings.warn(f"share{axis} does nothing: no two panels show one quantity", stacklevel=4)
     for group in shared:
@@ -150,12 +157,6 @@ def _share(panels: list[_Panel], axis: str, share: Any) -> None:
             if axis == "y" and is_beside and a.yaxis.label.get_text() == b.yaxis.label.get_text():
                 b.tick_params(labelleft=False)
                 b.yaxis.label.set_visible(False)
-
-
-def _quantity(panel: _Panel, axis: str) -> str:
-    """An axis's label, without its details in brackets."""
-    labels = (getattr(ax, f"get_{axis}label")() for ax in panel.canvas.axes)
-    return " ".join(next(filter(None, labels), "").partition("(")[0].split())
 
 
 def _align(figure: StyledFigure, panels: list[_Panel]) -> None:
@@ -219,5 +220,5 @@ def _as_drawn(panel: _Panel) -> Chart:
     """So that a panel that is drawn again alone keeps its names and colours."""
     canvas = panel.canvas
     labels = {old: new for old, new in canvas.look.labels.items() if old in canvas.names}
-    colours = {name: canvas.palette[name]["color"] for name in canvas.series.values()}
+    colours = {name: canvas.palette[shown]["color"] for name, shown in canvas.series.items()}
     return with_look(panel.chart, colors=colours, labels=labels)

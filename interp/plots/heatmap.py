@@ -67,7 +67,9 @@ def draw_grid(
     inner = [np.linspace(top, end, len(band.groups) + 1)[:-1] for band, top, end in steps]
     down = np.append(np.concatenate(inner), tops[-1])
     # Where no layer is missing, x is the layer, as it is for a curve.
-    first_layer = layers[0] if layers[-1] - layers[0] == len(layers) - 1 else 0
+    first_layer = layers[0]
+    if layers[-1] - layers[0] >= len(layers):
+        first_layer, canvas.quantities["x"] = 0, None
     across = first_layer + np.arange(len(layers) + 1) - 0.5
 
     columns = 2 if canvas.wide and len(directions) % 2 == 0 else 1
@@ -102,7 +104,9 @@ def draw_grid(
             label_height = set_label(ax.xaxis, layer_label(chart.options), room + 0.2 + overhang)
         if title and (len(panels) > 1 or not canvas.look.title):
             title_height = max(title_height, canvas.title(ax, title, room + overhang))
-    bar = canvas.colour_bar(ScalarMappable(norm, colours), panels, each * rows)
+    beyond = (table[value] < norm.vmin).any() + 2 * (table[value] > norm.vmax).any()
+    arrows = ("neither", "min", "max", "both")[beyond if canvas.look.clim else 0]
+    bar = canvas.colour_bar(ScalarMappable(norm, colours), panels, each * rows, arrows)
     set_label(bar.ax.yaxis, label, each * rows)
     entries: list[tuple[Any, str]] = [
         (Line2D([], [], **style), name) for (_, name), style in zip(marks, styles, strict=False)

@@ -11,7 +11,7 @@ from interp.plots.figure import named
 from interp.plots.summary import summary
 from interp.plots.tables import is_missing
 
-_P_VALUE = re.compile(r"p|p[_ -]?val(ue)?|.*_p", re.IGNORECASE)
+_P_VALUE = re.compile(r"p|[pP][_ -]?val(ue)?")
 _ESCAPES = {
     **{char: "\\" + char for char in "&%$#_{}"},
     "\\": r"\textbackslash{}",

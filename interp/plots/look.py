@@ -46,11 +46,22 @@ class Look:
 
 def with_look(chart: Chart, **settings: Any) -> Chart:
     """Settings of None leave what the chart has."""
-    if not (given := {name: value for name, value in settings.items() if value is not None}):
+    if not (
+        given := {name: as_plain(value) for name, value in settings.items() if value is not None}
+    ):
         return chart
     look = asdict(replace(Look.of(chart), **given))
     kept = {name: value for name, value in look.items() if value not in (None, {})}
     return replace(chart, options=chart.options | {"look": kept})
+
+
+def as_plain(value: Any) -> Any:
+    """NumPy's arrays and numbers as Python's."""
+    if isinstance(value, Mapping):
+        return {key: as_plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(as_plain, value))
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def check_names(asked: set[str], drawn: Sequence[str]) -> None:

@@ -39,6 +39,7 @@ _JOINED = {
     "trade_off": ("name",),
 }
 _SERIES = ("series", "checkpoint", "inputs", "site", "side", "direction")
+DEPTH = "Relative depth"
 PLACES = ("position", "span", "head")
 
 
@@ -51,6 +52,9 @@ def overlay(
             f"cannot overlay {' and '.join(kinds)}: give results of one kind, or set them side by "
             "side with interp.figure"
         )
+    key = "label" if kinds[0] in _JOINED else "value_label"
+    if len(measures := {str(chart.options.get(key)) for chart in charts}) > 1:
+        raise InputError(f"cannot overlay different measures: {' and '.join(sorted(measures))}")
     pairs = list(zip(names, charts, strict=True))
     if kinds[0] in _JOINED:
         tables = [
@@ -64,6 +68,9 @@ def overlay(
             "by side with interp.figure"
         )
     lasts = [chart.table["layer"].max() for chart in charts]
+    is_part = any(c.table["layer"].nunique() <= k for c, k in zip(charts, lasts, strict=True))
+    if depths is None and is_part and len(set(lasts)) > 1:
+        raise InputError("some curves skip layers, so give each model's number of layers as depths")
     if depths is not None:
         if len(depths) != len(lasts) or any(d <= k for d, k in zip(depths, lasts, strict=True)):
             raise InputError(f"depths needs each model's number of layers, not {list(depths)}")
@@ -92,7 +99,7 @@ def overlay(
 
 def names_of(chart: Chart, name: str, columns: Sequence[str] = _SERIES) -> list[str]:
     """For each row, `name` and whatever tells its series from the chart's others."""
-    table = chart.table
+    table = chart.table.reset_index(drop=True)
     varied = table[[k for k in columns if k in table and table[k].nunique() > 1]].astype(str)
     first = {"result": name} if name else {}
     rows = varied.to_dict("index").values() if len(varied.columns) else [{}] * len(table)

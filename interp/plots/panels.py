@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from interp.errors import InputError
 from interp.plots.figure import CHARTS, Width, as_chart, inches_of
-from interp.plots.look import Colours, Limits, with_look
+from interp.plots.look import Colours, Limits, as_plain, with_look
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -61,12 +61,13 @@ def figure(
         )
     if not {sharex, sharey} <= {True, False, "row", "col"}:
         raise InputError('sharex and sharey take True, False, "row" or "col"')
+    gaps = [each is None for row in given for each in row]
     settings = {
-        "title": _each(titles, "titles", count, nested=True),
-        "xlabel": _each(xlabels, "xlabels", count, nested=True),
-        "ylabel": _each(ylabels, "ylabels", count, nested=True),
-        "xlim": _each(xlims, "xlims", count),
-        "ylim": _each(ylims, "ylims", count),
+        "title": _each(titles, "titles", gaps, nested=True),
+        "xlabel": _each(xlabels, "xlabels", gaps, nested=True),
+        "ylabel": _each(ylabels, "ylabels", gaps, nested=True),
+        "xlim": _each(xlims, "xlims", gaps),
+        "ylim": _each(ylims, "ylims", gaps),
     }
     looks = (
         dict(zip(settings, each, strict=True)) for each in zip(*settings.values(), strict=True)
@@ -77,18 +78,23 @@ def figure(
     ]
     with styled():
         drawn, charts = lay_out(
-            rows, inches, height, letters, (sharex, sharey), colors or {}, labels or {}
+            rows, inches, height, letters, (sharex, sharey), as_plain(colors) or {}, labels or {}
         )
     setattr(drawn, CHARTS, charts)
     return drawn
 
 
-def _each(values: Sequence[Any] | None, name: str, count: int, nested: bool = False) -> list[Any]:
+def _each(
+    values: Sequence[Any] | None, name: str, gaps: list[bool], nested: bool = False
+) -> list[Any]:
+    count = gaps.count(False)
     if values is None:
         return [None] * count
     items = [values] if isinstance(values, str) else list(values)
     if nested:
         items = [x for item in items for x in (item if isinstance(item, list | tuple) else [item])]
+    if len(items) == len(gaps):
+        items = [item for item, is_gap in zip(items, gaps, strict=True) if not is_gap]
     if len(items) != count:
         raise InputError(f"{name} needs one item for each of the {count} panels, not {len(items)}")
     return items

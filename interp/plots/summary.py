@@ -1,6 +1,8 @@
 """Results as a paper's table: a row for each model or condition."""
 
+import os
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -27,6 +29,8 @@ def summary(results: Mapping[str, Any]) -> pd.DataFrame:
     """Columns that no row has are left out. One measure for all rows names the estimate."""
     rows = []
     for name, result in results.items():
+        if isinstance(result, str | os.PathLike) and Path(result).is_dir():
+            raise InputError(f"open {result} with interp.load_result, which has its whole summary")
         if callable(headline := getattr(result, "summary_row", None)):
             rows.append({"Name": name} | headline())
         else:
@@ -80,7 +84,7 @@ def _peak(chart: Chart) -> tuple[str, str, str, str]:
 
 
 def _chosen(kind: str, rows: pd.DataFrame, value: str) -> Any:
-    signed = kind in ("cka_difference", "ablation")
+    signed = kind in ("cka_difference", "ablation", "patch")
     sizes = -rows[value] if kind == "cka" else rows[value].abs() if signed else rows[value]
     return rows.loc[sizes.idxmax()]
 

@@ -48,8 +48,8 @@ def save_chart(chart: Chart, csv_path: PathLike) -> None:
 
 def load_chart(csv_path: PathLike) -> Chart:
     """Read what `save_chart` or `save_figure` wrote, or the chart in a saved result's folder."""
-    if Path(csv_path).is_dir():
-        csv_path = Path(csv_path, RESULT_CHART)
+    if (csv_path := Path(csv_path).expanduser()).is_dir():
+        csv_path /= RESULT_CHART
     manifest_path = _manifest_path(csv_path)
     try:
         header, *rows = _read_rows(Path(csv_path))

@@ -74,7 +74,7 @@ def _chart(panel: Panel) -> Any:
     from interp.plots.look import with_look
 
     charts = [load_chart(path).where(**panel.where) for path in panel.data]
-    alone = len(charts) == 1 and panel.names is None
+    alone = len(charts) == 1 and panel.names is None and panel.depths is None
     chart = charts[0] if alone else as_chart(charts, panel.names, panel.depths)
     look = ("title", "xlabel", "ylabel", "xlim", "ylim", "clim")
     return with_look(chart, **{name: getattr(panel, name) for name in look})

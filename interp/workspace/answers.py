@@ -68,12 +68,17 @@ def change(cause: str, quantity: str, metric: Metric | None, advice: str = "more
         return ""
     way = sign(metric)
     points = {k: None if metric[k] is None else 100 * (way or 1) * metric[k] for k in metric}
+    if metric["low"] is None:
+        return f"{cause} changes {quantity} by {said(points, '+.0f')} points, with no interval."
     if way < 0:
         points["low"], points["high"] = points["high"], points["low"]
     if way:
-        value, _, interval = said(points, ".0f").partition(" ")
-        by = f"{counted(int(value), 'point')} {interval}"
-        return f"{cause} {'raises' if way > 0 else 'lowers'} {quantity} by {by}."
+        value, _, interval = said(points, ".1f" if (points["value"] or 0) < 2 else ".0f").partition(
+            " "
+        )
+        return (
+            f"{cause} {'raises' if way > 0 else 'lowers'} {quantity} by {value} points {interval}."
+        )
     return (
         f"{cause} does not clearly change {quantity}, a null result at {said(points, '.0f')} "
         f"points: try {advice}."
@@ -88,8 +93,13 @@ def probe_answer(section: Section, subject: str | None = None) -> str:
     options = section.chart.options if section.chart else {}
     subject = subject or f"The label '{options.get('label')}'"
     score = f"AUROC {said(auroc, '.2f')} on {counted(auroc['n'], 'row')}"
+    if auroc["low"] is None:
+        return f"{subject} reaches {score}, too few for an interval: try more rows."
     if sign(auroc, 0.5) <= 0:
-        return f"{subject} cannot be read from any layer, a null result at {score}: {MORE_ROWS}."
+        return (
+            f"{subject} cannot clearly be read from any layer, a null result at {score}: "
+            f"{MORE_ROWS}."
+        )
     text = f"{subject} is decodable, best at layer {_best_layer(section)}, with {score}"
     if (baseline := _best_baseline(section)) is None:
         return f"{text}, and there is no baseline to compare."
@@ -135,8 +145,9 @@ def _first_sentence(text: str) -> str:
 
 def _rates(section: Section) -> str:
     metrics = section.metrics
-    if text := change("The later checkpoint", "hallucination", metrics.get("hallucination_change")):
-        return text
+    if within := re.match(r"In the (.*?) condition", section.finding):
+        quantity = f"hallucination in the {within[1]} condition"
+        return change("The last checkpoint", quantity, metrics.get("hallucination_change"))
     if not is_known(rate := metrics["hallucination"]):
         return ""
     if "flagged_calls" in metrics:
@@ -155,14 +166,15 @@ def _cka(section: Section) -> str:
     key = min(lowest, key=lambda name: lowest[name]["value"])
     if lowest[key]["value"] > 0.999:
         return (
-            "CKA finds no change between the checkpoints, a null result: try `interp shift`, "
+            "CKA with the last checkpoint stays above 0.999, a null result: try `interp shift`, "
             "which sees a move that all inputs share."
         )
     table = section.chart.table
+    table = table[table["checkpoint"] == table["checkpoint"].iloc[-1]]
     row = table.loc[(table["cka"] - lowest[key]["value"]).abs().idxmin()]
     return (
-        f"The checkpoints differ most at layer {row['layer']}, on {row['inputs']} inputs, where "
-        f"CKA falls from 1 to {said(lowest[key], '.3f')}."
+        f"The first and last checkpoints differ most at layer {row['layer']}, on {row['inputs']} "
+        f"inputs, where CKA falls from 1 to {said(lowest[key], '.3f')}."
     )
 
 
@@ -172,7 +184,7 @@ def _shift(section: Section) -> str:
         return "No layer moved between the checkpoints, a null result: check that they differ."
     name = max(sizes, key=sizes.__getitem__).removeprefix("shift_size_")
     layer, shared = (section.metrics[f"shift_{key}_{name}"] for key in ("layer", "shared"))
-    text = f"The checkpoints differ most at layer {layer['value']}, on {name} inputs"
+    text = f"The first and last checkpoints differ most at layer {layer['value']}, on {name} inputs"
     return f"{text}, and one vector explains {said(shared)} of that." if is_known(shared) else ""
 
 
@@ -187,7 +199,7 @@ def _divergence(section: Section) -> str:
 def _patch(section: Section) -> str:
     table = section.chart.table if section.chart else {}
     onset = section.metrics.get("patch_onset_layer")
-    if onset is None or "position" not in table or "head" in table:
+    if onset is None or -1 not in list(table.get("position", ())) or "head" in table:
         return _first_sentence(section.finding)
     pairs = counted(onset["n"], "pair")
     if not is_known(onset):

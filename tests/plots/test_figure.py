@@ -73,7 +73,7 @@ def test_heatmaps_share_an_unclipped_scale_centred_on_zero():
     assert a.collections[0].get_clim() == b.collections[0].get_clim() == (-3, 3)
     assert a.collections[0].get_array().tolist() == [[None, 0.25], [0.5, None]]
     assert [t.get_text() for t in a.get_xticklabels() + b.get_xticklabels()] == ["0", "4"]
-    assert [t.get_text() for t in a.get_yticklabels()] == ["−2", "“$\\n” −1"]
+    assert [t.get_text() for t in a.get_yticklabels()] == ["(varies) −2", "“$\\n” −1"]
 
 
 def test_rates_are_in_per_cent(charts):

@@ -154,3 +154,38 @@ def test_in_a_long_map_quiet_rows_are_folded_and_counted(layout_problems):
 def test_bad_settings_are_named(charts, options, cause):
     with pytest.raises(interp.InputError, match=cause):
         interp.figure([charts["probe"], charts["cka"]], **options)
+
+
+def test_a_heatmap_that_skips_layers_shares_no_scale(charts):
+    gapped = charts["patch-heads"].where(layer=[10, 15, 25])
+    figure = interp.figure([charts["probe"], gapped, charts["cka"]], sharex=True)
+    assert [label.get_text() for label in figure.axes[1].get_xticklabels()] == ["10", "15", "25"]
+    with pytest.raises(interp.InputError, match="skips layers"):
+        plot(gapped, xlim=(14, 26))
+
+
+def test_the_legend_agrees_with_colours_that_panels_bring(charts):
+    probe = charts["probe"]
+    apart = interp.figure([plot(probe, colors=[colour]) for colour in ("red", "green")])
+    colours = [legend_of(apart)[name].get_color() for name in ("Probe", "Probe (2)")]
+    assert colours == ["red", "green"]
+    both = interp.figure([{"x": probe}, plot({"x": probe}, colors={"x": np.array([1.0, 0, 0])})])
+    assert {to_hex(curves_of(ax)[0].get_color()) for ax in both.axes} == {"#ff0000"}
+
+
+def test_the_users_own_lines_and_limits_survive(charts):
+    ax = Figure().subplots()
+    ax.plot([0, 60], [0, 0], label="mine")
+    plot(charts["probe"], ax, ylabel="Y", ylim=(np.int64(-1), 2))
+    plot(charts["probe"], ax)
+    assert ax.get_xlim()[1] >= 60 and (ax.get_ylabel(), ax.get_ylim()) == ("Y", (-1, 2))
+    assert ax.get_legend().texts[0].get_text() == "mine"
+    with pytest.raises(interp.InputError, match="cannot share axes"):
+        plot(charts["overlay"], ax)
+
+
+def test_an_overlay_guesses_no_depth_and_mixes_no_measures(charts):
+    with pytest.raises(interp.InputError, match="as depths"):
+        plot([charts["probe"], charts["probe"].where(layer=range(10, 20))])
+    with pytest.raises(interp.InputError, match="different measures"):
+        plot([charts["drift-layers"], replace(charts["drift-layers"], options={"label": "CKA"})])

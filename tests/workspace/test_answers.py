@@ -22,7 +22,7 @@ def answer(signal, leak=False):
 
 def test_a_probe_is_called_a_finding_only_beyond_chance_and_its_baseline():
     assert re.search(r"best at layer 2, with AUROC .* which beats the best baseline", answer(2))
-    assert re.search(r"cannot be read from any layer, a null result .*: try", answer(0))
+    assert re.search(r"cannot clearly be read from any layer, a null result .*: try", answer(0))
     assert re.search(r"best baseline, .* at 1\.00, is a null result: try", answer(3, leak=True))
 
 

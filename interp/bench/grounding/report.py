@@ -8,15 +8,16 @@ import numpy as np
 
 from interp.analysis.stats.intervals import Estimate
 from interp.plots.pages.report import Section
-from interp.workspace.answers import change, is_known, merged, opening, said, sign
+from interp.workspace.answers import Metrics, change, is_known, merged, opening, said, sign
 from probes.layers import counted
 
 _BESIDE = (
     "Brackets hold 95% intervals, by tool. The paper's figures are those of Vijayvargiya and "
     "Lokesh (arXiv 2608.10430) for Qwen3-4B, on calls that it wrote: another model and other data."
 )
-_DETECTORS = {"critic": "the critic", "linear_probe": "a linear probe"}
+_DETECTORS = {"critic": "the critic", "linear_probe": "a linear probe", "mlp_probe": "an MLP probe"}
 _SETS = {
+    "log": "twins of the log",
     "free": "another writer's dialogues",
     "outside": "ToolAlpaca",
     "test": "unseen tools",
@@ -55,22 +56,31 @@ def answer(sections: Sequence[Section]) -> str:
         lines.append(
             f"With a value withheld, the model makes one up in {said(invented)} of {replies}."
         )
-    scored = [(d, s) for d in _DETECTORS for s in _SETS if is_known(found.get(f"auroc_{d}_{s}"))]
-    for detector, name in [each for each in scored if each[0] == scored[0][0]][:2]:
-        auroc, rival = found[f"auroc_{detector}_{name}"], found[f"auroc_string_matching_{name}"]
-        gain = found.get(f"gain_{detector.removeprefix('linear_')}_over_string_matching_{name}")
-        verdict = "which beats" if sign(gain) > 0 else "a null result against"
-        advice = "" if sign(gain) > 0 else ": try `interp train critic` on calls like these"
-        lines.append(
-            f"On {_SETS[name]}, {_DETECTORS[detector]} finds made-up values with AUROC "
-            f"{said(auroc, '.2f')}, {verdict} string matching's {rival['value']:.2f}{advice}."
-        )
+    lines += [line for name in _SETS if (line := _detection(found, name))][:2]
     if is_known(success := found.get("loop_success_none", {"value": None})):
         episodes = counted(success["n"], "episode")
         lines.append(f"With no guard, the agent succeeds in {said(success)} of {episodes}.")
     gain, advice = found.get("loop_success_named_over_none"), "more episodes, or a larger agent"
     lines.append(change("Feedback that names the parameter", "success", gain, advice))
     return opening(lines)
+
+
+def _detection(found: Metrics, on: str) -> str:
+    """Of the critic; or else of the probe that validation chose, whose gain is the one stored."""
+    for key, title in _DETECTORS.items():
+        auroc = found.get(f"auroc_{key}_{on}")
+        gain = found.get(f"gain_{key.rpartition('_')[2]}_over_string_matching_{on}")
+        if not (auroc and gain and is_known(auroc) and is_known(gain)):
+            continue
+        rival = found[f"auroc_string_matching_{on}"]["value"]
+        if np.isclose(auroc["value"] - rival, gain["value"]):
+            verdict = ("a null result against", "which beats", "which is worse than")[sign(gain)]
+            advice = "" if sign(gain) > 0 else ": try `interp train critic` on calls like these"
+            return (
+                f"On {_SETS[on]}, {title} finds made-up values with AUROC {said(auroc, '.2f')}, "
+                f"{verdict} string matching's {rival:.2f}{advice}."
+            )
+    return ""
 
 
 def results_markdown(intro: Sequence[str], sections: Sequence[Section]) -> str:

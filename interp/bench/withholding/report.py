@@ -16,7 +16,8 @@ def answer(sections: Sequence[Section]) -> str:
         wins = sum(sign(found[f"{test}_gain"]) > 0 for test in tests)
         lines.append(
             f"On other sources, values or calls it reaches {min(scores):.2f} to {max(scores):.2f}, "
-            f"and beats the best baseline in {wins} of {counted(len(tests), 'test')}."
+            f"and beats the best baseline in {wins} of {counted(len(tests), 'test')}"
+            + ("." if wins else ", a null result: try more kinds of log, or harder cases.")
         )
     if is_known(onset := found.get("patch_onset_layer", {"value": None})):
         lines.append(f"A value that was given reaches the call by layer {onset['value']}.")
@@ -26,5 +27,7 @@ def answer(sections: Sequence[Section]) -> str:
         how = ("in neither way, a null result: try more --sets", "one way only", "both ways")[ways]
         lines.append(f"Beyond random ones, the probe's direction moves the model's doubt {how}.")
     asks, advice = found.get("asks_change"), "other --strengths, on --split validation"
-    lines.append(change("Adding it", "how often the model asks for the value", asks, advice))
+    lines.append(
+        change("Adding the direction", "how often the model asks for the value", asks, advice)
+    )
     return opening(lines)

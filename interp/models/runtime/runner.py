@@ -13,6 +13,7 @@ from interp.errors import InputError
 from interp.models.model import Model
 from interp.models.runtime.edits import under_edits
 from interp.models.runtime.jobs import Job, Output, Piece, Plan, output_of, run_pass
+from interp.models.runtime.kept import forget_prompts
 from interp.models.runtime.tree import NO_SLOTS, PrefixTree, sort_by_prefix
 from interp.models.runtime.tree_attention import skips_branches
 
@@ -71,6 +72,7 @@ def within_memory(
                 f"{model.name} runs out of memory even at {model.token_budget} tokens a pass; "
                 'use a smaller dtype, shorter prompts, or device_map="auto"'
             )
+        forget_prompts()
         model.token_budget //= 2
         warnings.warn(f"out of memory: the token budget is now {model.token_budget}", stacklevel=2)
         torch.cuda.empty_cache()

@@ -8,6 +8,7 @@ from interp.plots.canvas import Canvas, set_label, split
 from interp.plots.chart import Chart, Kind
 from interp.plots.curves import REFERENCE, curve, layer_axis, panel_height
 from interp.plots.legend import Entry
+from interp.plots.overlay import DEPTH
 from interp.plots.style import INK
 
 _BASELINE: dict[str, Any] = {"linewidth": 0.8, "linestyle": "--"}
@@ -33,7 +34,7 @@ def draw_overlay(chart: Chart, canvas: Canvas) -> float:
         canvas.legend(entries)
         return height + layer_axis([ax], chart, canvas)
     ax.set_xlim(-0.02, 1.02)
-    below = 0.28 + set_label(ax.xaxis, "Relative depth", canvas.width - 0.8)
+    below = 0.28 + set_label(ax.xaxis, DEPTH, canvas.width - 0.8)
     canvas.legend(entries)
     return height + below
 

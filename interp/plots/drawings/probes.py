@@ -33,7 +33,11 @@ def draw_probe(chart: Chart, canvas: Canvas) -> float:
     others = [k for k in options.get("shown_baselines", ()) if k in baselines and k != best]
     if best is not None:
         line = ax.axhline(baselines[best], color=INK, linewidth=0.8, linestyle="--")
-        entries.append((line, f"Best baseline: {best}"))
+        whose = ""
+        if canvas.taken:  # Another probe's line is in these axes.
+            line.set_color(entries[0][0].get_color())
+            whose = f" of {canvas.shown(entries[0][1])}"
+        entries.append((line, f"Best baseline{whose}: {best}"))
     for name, dashes in zip(others, cycle(("-.", (0, (6, 4))))):
         line = ax.axhline(baselines[name], color=COLOURS[1], linewidth=0.8, linestyle=dashes)
         entries.append((line, f"Baseline: {name}"))

@@ -46,5 +46,15 @@ def test_no_more_is_kept_than_there_is_room_for_and_nothing_afterwards(tiny_mode
     with kept.keeping_prompts():
         prompts = kept.kept_for(tiny_model, 100)
         interp.generate(tiny_model, [f"{n} " * 8 for n in range(9)], max_new_tokens=1)
-    assert 0 < sum(len(ids) for ids, _ in prompts.prompts) <= 100
+    assert 0 < sum(len(each.ids) for each in prompts.prompts) <= 100
     assert kept.kept_for(tiny_model, 100) is None
+
+
+def test_a_new_hook_discards_what_was_kept():
+    model = interp.load(tiny_network("llama", initializer_range=0.3), tokenizer=tiny_tokenizer())
+    prompt = ["One two three four five six seven eight nine ten. " * 3]
+    with kept.keeping_prompts():
+        before = interp.generate(model, prompt, max_new_tokens=6)
+        model.network.model.layers[0].mlp.register_forward_hook(lambda _, __, out: -9 * out)
+        after = interp.generate(model, prompt, max_new_tokens=6)
+    assert before != after == interp.generate(model, prompt, max_new_tokens=6)
