@@ -37,6 +37,13 @@ _PNG_DPI = 400  # a whole number of pixels at both widths
 CHARTS = "_interp_charts"  # the attribute in which a figure keeps the charts drawn on it
 
 
+class _Unset(str):
+    """A default that can be told from the same width when it is given."""
+
+
+_UNSET: Any = _Unset("column")
+
+
 def plot(
     result: Any,
     ax: Axes | None = None,
@@ -92,9 +99,7 @@ def plot(
     return figure
 
 
-def save_figure(
-    result: Any, path: PathLike, width: Width | None = None, *, table: bool = True
-) -> Path:
+def save_figure(result: Any, path: PathLike, width: Width = _UNSET, *, table: bool = True) -> Path:
     """Save a result or a Figure as PDF, SVG or PNG.
 
     `width` is "column" (3.25 in), "page" (6.75 in) or inches. By default a figure that interp
@@ -109,7 +114,7 @@ def save_figure(
     file_format = path.suffix.lower().removeprefix(".")
     if file_format not in _METADATA:
         raise InputError(f"cannot save a figure as {path.name!r}: end it in .pdf, .svg or .png")
-    if width is None:
+    if width is _UNSET:
         width = float(result.get_figwidth()) if hasattr(result, "least_width") else "column"
     figure = result if isinstance(result, Figure) else plot(result, width=width)
     image = render(figure, file_format, width)

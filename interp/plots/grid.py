@@ -79,7 +79,7 @@ def _drawn(
     palette = Palette(() if isinstance(common.colors, Mapping) else common.colors)
     looks = [*(Look.of(chart) for row in rows for chart in row if chart), common]
     # A colour that one panel gives to a name holds in all.
-    by_name = [look.colors for look in reversed(looks) if isinstance(look.colors, Mapping)]
+    by_name = [dict(look.colors) for look in reversed(looks) if isinstance(look.colors, Mapping)]
     shared = replace(common, colors=dict(ChainMap(*by_name)))
     for number, row in enumerate(rows):
         cells, room = grid[number].subgridspec(1, len(row)), width / len(row)

@@ -14,7 +14,6 @@ from interp.chat.replies import last_reply
 from interp.chat.turns import turns, with_answer
 from interp.errors import InputError
 from interp.workspace.options import DataOptions, Settings, read_data
-from probes.layers import counted
 
 if TYPE_CHECKING:
     from interp.guard.critic.folder import Manifest
@@ -58,6 +57,7 @@ def calibrate(config: CalibrateConfig) -> dict[str, Any]:
     from interp.guard.history import without_refused_turns
     from interp.models.prompts.fitting import rendered_if_it_fits
     from interp.workspace.folder import metric, summary_of
+    from probes.layers import counted
 
     source, out = (Path(each).expanduser() for each in (config.critic, config.out))
     manifest = Manifest.read(source)
@@ -121,7 +121,7 @@ def _is_sound(run: Trajectory) -> bool:
 
 def _check_enough(count: int, false_blocks: float, too_long: int = 0) -> None:
     if count < (needed := math.ceil(round(1 / false_blocks, 9)) - 1):
-        why = f", since {counted(too_long, 'turn', 'are')} longer than the critic's context"
+        why = f", since the critic's context is too short for {too_long}"
         raise InputError(
             f"a rate of {false_blocks:g} needs at least {needed} sound calls, and there are "
             f"{count}{why * bool(too_long)}; give more, or a higher --false-blocks"

@@ -45,7 +45,9 @@ def test_a_good_agents_log_is_answered_by_withholding(tiny_folder, tmp_path, mon
     calls = pd.read_csv(out / "tables/calls.csv").query("hallucinated")
     assert calls[["task_id", "turn", "ungrounded_parameters"]].values.tolist() == [[8, 5, "card"]]
     page = (out / "report.html").read_text(encoding="utf-8")
-    assert page.partition("</h1>")[2].startswith(f'\n<p class="answer">{escape(answer[:60])}')
+    opening = found["answer"]
+    assert page.partition("</h1>")[2].startswith(f'\n<p class="answer">{escape(opening[:60])}')
+    assert opening.startswith("That a value was never given") and opening.count(". ") < 5
     assert (
         "TF-IDF" in answer
         and "entropy" in answer

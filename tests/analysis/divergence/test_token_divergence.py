@@ -28,8 +28,9 @@ def test_unequal_prompts_and_replies_match_transformers(tiny_model):
         np.testing.assert_allclose(rows["divergence"], [0, 0, np.nan, np.nan, *ends], rtol=1e-4)
     assert result.first_differences == (-4,)
     assert "no value: 2" in result.notes[0] and "no row: 1" in result.notes[1]
-    lines = interp.plot(result).axes[0].lines
-    assert [line.get_ydata()[0] for line in lines] == [2, 6]
+    ax = interp.plot(result).axes[0]
+    edges = ax.collections[0].get_coordinates()[:, 0, 1].tolist()
+    assert [edges.index(line.get_ydata()[0]) for line in ax.lines] == [2, 6]
 
 
 def test_long_stretches_with_nothing_to_show_are_cut_short(tiny_model):

@@ -77,4 +77,4 @@ def test_undecided_calls_are_left_out_and_counted():
         "over_refusal": [1 / 4, 4, 1, 0],
         "correct_call": [1 / 2, 2, 3, 2],
     }
-    assert "of which 2 are calls with an undecided argument" in result.finding
+    assert "among them 2 calls with an undecided argument" in result.finding

@@ -55,7 +55,7 @@ def test_a_case_with_several_tools_keeps_its_count_and_loses_every_tool_that_mig
     assert found["a-present"].tools == [TRACK, TWIN, OVEN]
     assert len(names["a-distractor"]) == 3 and not names["a-distractor"] & {TRACK.name, TWIN.name}
     assert names["b-distractor"] == {TRACK.name, TWIN.name}
-    assert "1 distractor cases draw on built-in tools" in notes
+    assert "1 distractor case draws on built-in tools" in notes
 
 
 def test_domains_tell_near_from_far():
@@ -71,7 +71,7 @@ def test_domains_tell_near_from_far():
 
 def test_a_tool_that_the_system_prompt_lists_cannot_be_taken_away():
     found, notes = built([case("a", TRACK, system="You have track_parcel.")], [OVEN])
-    assert list(found) == ["a"] and "1 cases have no variants" in notes
+    assert list(found) == ["a"] and "1 case has no variants" in notes
 
 
 def test_a_limit_reaches_every_tool_first():
