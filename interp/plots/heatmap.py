@@ -83,7 +83,7 @@ def draw_grid(
     styles: list[dict[str, Any]] = [{"color": COLOURS[1]}, {"color": INK, "linestyle": "--"}]
     step = next(s for s in (1, 2, 5, 10, 20, 50, len(layers)) if len(layers) / s <= room / 0.22)
     title_height = label_height = 0.0
-    gaps, overhang = False, 0.7 * (columns == 1)  # Text may reach over the labels and the bar.
+    gaps, overhang = False, 0.7 * (columns == 1)  # The x label may reach under the bar.
     for index, (ax, (title, _)) in enumerate(zip(panels, directions, strict=True)):
         grid = np.stack([_largest(grids[index, group], centre) for group in groups])
         gaps |= bool(np.isnan(grid).any())
@@ -103,7 +103,7 @@ def draw_grid(
         if last:
             label_height = set_label(ax.xaxis, layer_label(chart.options), room + 0.2 + overhang)
         if title and (len(panels) > 1 or not canvas.look.title):
-            title_height = max(title_height, canvas.title(ax, title, room + overhang))
+            title_height = max(title_height, canvas.title(ax, title, max(room + 0.15, 0.85)))
     beyond = (table[value] < norm.vmin).any() + 2 * (table[value] > norm.vmax).any()
     arrows = ("neither", "min", "max", "both")[beyond if canvas.look.clim else 0]
     bar = canvas.colour_bar(ScalarMappable(norm, colours), panels, each * rows, arrows)
