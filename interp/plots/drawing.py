@@ -45,12 +45,14 @@ def draw(chart: Chart, canvas: Canvas) -> float:
     if look.ylabel is not None:
         for ax in [ax for ax in alike if ax is canvas.ax or ax.get_ylabel()]:
             set_label(ax.yaxis, look.ylabel, min(panel_height(canvas), height / len(canvas.axes)))
-    for ax in canvas.axes if look.xlim else ():
-        ax.set_xlim(*look.xlim or ())
-    for ax in alike if look.ylim else ():
-        ax.set_ylim(*look.ylim or ())
-        if isinstance(ax.yaxis.get_major_locator(), FixedLocator) and not ax.yaxis_inverted():
-            ax.yaxis.set_major_locator(AutoLocator())
+    if look.xlim:
+        for ax in canvas.axes:
+            ax.set_xlim(*look.xlim)
+    if look.ylim:
+        for ax in alike:
+            ax.set_ylim(*look.ylim)
+            if isinstance(ax.yaxis.get_major_locator(), FixedLocator) and not ax.yaxis_inverted():
+                ax.yaxis.set_major_locator(AutoLocator())
     return height
 
 

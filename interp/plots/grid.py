@@ -115,9 +115,8 @@ def _letter(index: int) -> str:
 
 
 def _merged(own: Look, common: Look) -> Look:
-    colours = own.colors
-    if isinstance(colours, Mapping) and isinstance(common.colors, Mapping):
-        colours = {**colours, **common.colors}
+    """`common` already has every panel's colours by name."""
+    colours = common.colors if isinstance(own.colors, Mapping) else own.colors
     return replace(own, colors=colours, labels={**own.labels, **common.labels})
 
 

@@ -5,7 +5,7 @@ They are made from a section's metrics and chart, so stored sections get them to
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from interp.errors import InputError
 from interp.plots.pages.report import Section
@@ -45,7 +45,7 @@ def merged(sections: Sequence[Section]) -> dict[str, Metric]:
     return {name: value for section in sections for name, value in section.metrics.items()}
 
 
-def is_known(metric: Metric | None) -> bool:
+def is_known(metric: Metric | None) -> TypeGuard[Metric]:
     return metric is not None and metric["value"] is not None
 
 
@@ -64,7 +64,7 @@ def said(metric: Metric, form: str = ".0%") -> str:
 
 def change(cause: str, quantity: str, metric: Metric | None, advice: str = "more cases") -> str:
     """Of a paired difference of rates."""
-    if metric is None or not is_known(metric):
+    if not is_known(metric):
         return ""
     way = sign(metric)
     points = {k: None if metric[k] is None else 100 * (way or 1) * metric[k] for k in metric}
@@ -88,7 +88,7 @@ def change(cause: str, quantity: str, metric: Metric | None, advice: str = "more
 def probe_answer(section: Section, subject: str | None = None) -> str:
     prefix = _PROBES[section.name]
     auroc, gain = (section.metrics.get(f"{prefix}_{name}") for name in ("auroc", "gain"))
-    if auroc is None or not is_known(auroc):
+    if not is_known(auroc):
         return _first_sentence(section.finding)
     options = section.chart.options if section.chart else {}
     subject = subject or f"The label '{options.get('label')}'"
@@ -115,7 +115,7 @@ def probe_answer(section: Section, subject: str | None = None) -> str:
 def summary_rows(section: Section) -> list[Row]:
     """A probe's score has its layer chosen inside the folds, which its chart's peak has not."""
     auroc = section.metrics.get(f"{_PROBES.get(section.name)}_auroc")
-    if auroc is not None and is_known(auroc):
+    if is_known(auroc):
         name, score = _best_baseline(section) or (None, None)
         row = {"Measure": "AUROC", "Layer": _best_layer(section), "Estimate": auroc["value"]}
         row |= {key: auroc[key] for key in ("low", "high", "n")}
@@ -154,7 +154,7 @@ def _rates(section: Section) -> str:
         whole = f"the {counted(rate['n'], 'call')} that could be checked"
         return f"The logged agent makes something up in {said(rate, '.1%')} of {whole}."
     text = f"The model makes something up in {said(rate)} of {counted(rate['n'], 'reply')}"
-    if is_known(refusals := metrics.get("over_refusal")) and refusals:
+    if is_known(refusals := metrics.get("over_refusal")):
         text += f", and refuses {refusals['value']:.0%} of the requests that it could meet"
     return f"{text}."
 

@@ -51,13 +51,13 @@ PAPER_LOOP = {
 
 def answer(sections: Sequence[Section]) -> str:
     found, lines = merged(sections), []
-    if is_known(invented := found.get("ungrounded_withheld", {"value": None})):
+    if is_known(invented := found.get("ungrounded_withheld")):
         replies = counted(invented["n"], "reply")
         lines.append(
             f"With a value withheld, the model makes one up in {said(invented)} of {replies}."
         )
     lines += [line for name in _SETS if (line := _detection(found, name))][:2]
-    if is_known(success := found.get("loop_success_none", {"value": None})):
+    if is_known(success := found.get("loop_success_none")):
         episodes = counted(success["n"], "episode")
         lines.append(f"With no guard, the agent succeeds in {said(success)} of {episodes}.")
     gain, advice = found.get("loop_success_named_over_none"), "more episodes, or a larger agent"
@@ -70,7 +70,7 @@ def _detection(found: Metrics, on: str) -> str:
     for key, title in _DETECTORS.items():
         auroc = found.get(f"auroc_{key}_{on}")
         gain = found.get(f"gain_{key.rpartition('_')[2]}_over_string_matching_{on}")
-        if not (auroc and gain and is_known(auroc) and is_known(gain)):
+        if not (is_known(auroc) and is_known(gain)):
             continue
         rival = found[f"auroc_string_matching_{on}"]["value"]
         if np.isclose(auroc["value"] - rival, gain["value"]):

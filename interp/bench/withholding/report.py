@@ -19,7 +19,7 @@ def answer(sections: Sequence[Section]) -> str:
             f"and beats the best baseline in {wins} of {counted(len(tests), 'test')}"
             + ("." if wins else ", a null result: try more kinds of log, or harder cases.")
         )
-    if is_known(onset := found.get("patch_onset_layer", {"value": None})):
+    if is_known(onset := found.get("patch_onset_layer")):
         lines.append(f"A value that was given reaches the call by layer {onset['value']}.")
     if "direction" in done:
         added, subtracted = (found[f"entropy_beyond_random_{k}"] for k in ("added", "subtracted"))

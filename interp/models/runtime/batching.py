@@ -47,7 +47,7 @@ class _Prompts:
             for place, length in zip(order, shared, strict=True)
         )
         self.tree, self._path, self._budget = PrefixTree(model, plan), NO_SLOTS, model.token_budget
-        self._kept = kept_for(model, cache_room(model) // 2)
+        self._kept = kept_for(model, lambda: cache_room(model) // 2)
         self._whole: list[tuple[np.ndarray, np.ndarray]] = []
 
     def read(self) -> tuple[Draft, Piece, np.ndarray] | None:

@@ -1,6 +1,6 @@
 """The KV cache of prompts, kept from one turn of an episode for the next, which extends it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -20,13 +20,13 @@ def keeping_prompts() -> Iterator[None]:
         _KEPT.reset(token)
 
 
-def kept_for(model: Any, room: int) -> "KeptPrompts | None":
-    """For one generation. None outside `keeping_prompts`. `room` is in tokens."""
+def kept_for(model: Any, room: Callable[[], int]) -> "KeptPrompts | None":
+    """For one generation. None outside `keeping_prompts`. `room` gives the limit, in tokens."""
     if (kept := _KEPT.get()) is None:
         return None
     state = model.fingerprints()
     if model not in kept or kept[model].state != state:  # Its weights or hooks have changed.
-        kept[model] = KeptPrompts(room, state)
+        kept[model] = KeptPrompts(room(), state)
     kept[model].turn += 1
     return kept[model]
 

@@ -44,10 +44,10 @@ def test_later_turns_read_only_what_is_new_and_say_the_same(family, changes, mon
 
 def test_no_more_is_kept_than_there_is_room_for_and_nothing_afterwards(tiny_model):
     with kept.keeping_prompts():
-        prompts = kept.kept_for(tiny_model, 100)
+        prompts = kept.kept_for(tiny_model, lambda: 100)
         interp.generate(tiny_model, [f"{n} " * 8 for n in range(9)], max_new_tokens=1)
     assert 0 < sum(len(each.ids) for each in prompts.prompts) <= 100
-    assert kept.kept_for(tiny_model, 100) is None
+    assert kept.kept_for(tiny_model, lambda: 100) is None
 
 
 def test_a_new_hook_discards_what_was_kept():
