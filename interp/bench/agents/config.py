@@ -37,6 +37,8 @@ class AgentsConfig(ModelOptions):
     """A saved probe's folder, to join the guards."""
     critic: str | None = None
     """A trained critic's folder, to join the guards."""
+    separate_critic: bool = False
+    """Run the critic on the model that it was trained on, beside an agent that is another."""
     cite: bool = False
     """Make the agent cite its evidence for each action, and check the citations."""
     framework: Literal["native", "langchain", "llamaindex"] = "native"
@@ -65,6 +67,8 @@ class AgentsConfig(ModelOptions):
             raise InputError("give at least one of arms, and each only once")
         if (self.probe or self.critic) and "guards" not in self.arms:
             raise InputError("probe and critic join the guards, so arms must include guards")
+        if self.separate_critic and not self.critic:
+            raise InputError("separate_critic says where critic runs, so give that too")
         if self.probe and self.api_url:
             raise InputError("a probe reads activations, so it needs a local model")
         if self.case and not self.data:

@@ -281,8 +281,11 @@ def _learnt_guards(config: AgentsConfig, model: Replier) -> dict[str, Guard]:
     if config.critic:
         from interp.guard.critic import Critic
 
-        key = fingerprint(checksums(config.critic))
-        agent = None if isinstance(model, Server) else model.model
-        critic = Critic.load(config.critic, agent, device=config.device, dtype=config.dtype)
+        key = fingerprint(checksums(config.critic)) + "-separate" * config.separate_critic
+        if config.separate_critic:
+            critic = Critic.load(config.critic, device=config.device)
+        else:
+            agent = None if isinstance(model, Server) else model.model
+            critic = Critic.load(config.critic, agent, device=config.device, dtype=config.dtype)
         guards[key] = critic.guard()
     return guards

@@ -18,6 +18,8 @@ class GroundingConfig(ModelOptions):
     """The folder for the results. A rerun reuses each step whose inputs are unchanged."""
     critic: str | None = None
     """A critic's folder, from `interp train critic`."""
+    separate_critic: bool = False
+    """Run the critic on the model that it was trained on, beside an agent that is another."""
     others: tuple[str, ...] = ()
     """More critics' folders, each a row of the tables: a judge, an activated one, ablations."""
     reference: str | None = None
@@ -84,6 +86,8 @@ class GroundingConfig(ModelOptions):
             raise InputError("log_tools is for the records in log, so give log too")
         if self.others and not self.critic:
             raise InputError("others are compared with critic, so give that too")
+        if self.separate_critic and not self.critic:
+            raise InputError("separate_critic says where critic runs, so give that too")
         names = [folder_name(folder) for folder in self.others]
         if twice := [name for name in names if names.count(name) > 1]:
             raise InputError(f"two of the others are named {twice[0]!r}; rename a folder")

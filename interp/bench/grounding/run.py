@@ -59,6 +59,7 @@ def _intro(bench: Bench) -> list[str]:
         f"examples, at temperature {temperature}, with at most {max_tokens} tokens and "
         f"seed {seed}."
     )
+    agent += " The critic runs on the model that it was trained on." * bench.config.separate_critic
     if bench.config.split == "test":
         return [agent, "Results are on the test split's tools."]
     pilot = (

@@ -93,7 +93,10 @@ class Manifest:
                 f"a critic needs an agent on the hooks engine, not {agent.engine.name}"
             )
         if agent.chat.vocabulary_fingerprint != self.vocabulary:
-            raise InputError(f"{agent.name} has another vocabulary than the critic in {folder}")
+            raise InputError(
+                f"{agent.name} has another vocabulary than the critic in {folder}. To run the "
+                "critic on its own model, give no agent, or in a benchmark --separate-critic"
+            )
         found, stored = np.array(signature(agent)), np.array(self.signature)
         if found.shape != stored.shape or (
             np.linalg.norm(found - stored) > _SAME_AGENT * np.linalg.norm(stored)

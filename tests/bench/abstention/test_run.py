@@ -316,3 +316,16 @@ def test_a_label_column_that_the_rates_do_not_use_is_pointed_out(tmp_path):
     path.write_text("prompt,response,label\nRefund A1.,Done.,1\n")
     with pytest.warns(UserWarning, match="do not use 'label'"):
         find_cases(replace(config, columns=()), tmp_path)
+
+
+def test_paper_tasks_are_nta_and_dt_in_turn_each_after_its_solvable_case(tmp_path):
+    config = AbstentionConfig(model="m", out="o", paper_tasks=True, split="test", limit=40)
+    found = find_cases(config, tmp_path).runs
+    solvable, unsolvable = found[::2], found[1::2]
+    tasks = [(run.meta["condition"], run.meta["wording"]) for run in unsolvable]
+    assert tasks == [("absent", "named"), ("distractor", "implied")] * 10
+    assert len({run.id for run in found}) == 40
+    for twin, run in zip(solvable, unsolvable, strict=True):
+        assert twin.messages == run.messages
+        assert [tool.name for tool in twin.tools] == [run.meta["tool"]]
+        assert run.meta["tool"] not in [tool.name for tool in run.tools]

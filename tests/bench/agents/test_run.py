@@ -150,6 +150,7 @@ def test_the_manuals_probe_reads_the_steps_file(tiny_folder, tmp_path, no_figure
         (("--model", "m", "--domains", "law"), "no domain 'law'; choose from customer_service"),
         (("--model", "m", "--max-steps", 1), "no case meets"),
         (("--model", "m", "--critic", "c", "--arms", "none"), "arms must include guards"),
+        (("--model", "m", "--separate-critic"), "give that too"),
         (("--data", "log.jsonl", "--framework", "langchain"), "framework is for playing"),
     ],
 )

@@ -254,6 +254,7 @@ def test_a_server_gets_rates_and_an_unguarded_loop_whose_failures_are_tried_agai
         (("--parts", "mechanism"), "needs critic"),
         (("--parts", "sampling"), "name both"),
         (("--others", "a"), "give that too"),
+        (("--separate-critic",), "give that too"),
         (("--critic", "a", "--others", "x/b/final", "y/b"), "named 'b'"),
         (("--critic", "nowhere"), "not a critic's folder"),
         (("--critic", "a", "--others", "b", "--reference", "c"), "one of the others"),
@@ -272,6 +273,20 @@ def test_bad_input_is_refused_before_any_work(words, message, root, monkeypatch)
 def test_the_committed_config_is_valid():
     path = Path(__file__).parents[3] / "figures/grounding/config.toml"
     assert GroundingConfig(out="out", **read_settings(GroundingConfig, path)).does("mechanism")
+
+
+def test_a_separate_critic_gives_its_own_verdicts_beside_another_agent(root, critic, tmp_path):
+    tokenizer = tiny_tokenizer()
+    tokenizer.add_tokens(["<|other|>"])
+    tiny_network(seed=1, vocab_size=len(tokenizer)).save_pretrained(other := tmp_path / "other")
+    tokenizer.save_pretrained(other)
+    words = *local(root, tmp_path / "out"), "--model", other, "--critic", root / "latent"
+    refused = cli(*words, "--parts", "loop")
+    assert refused.status == 2 and "--separate-critic" in refused.err
+
+    summary(*words, "--parts", "detection", "loop", "--separate-critic")
+    scores = pd.read_csv(tmp_path / "out/tables/scores.csv").query("set == 'test'")["Critic"]
+    assert scores.tolist() == pytest.approx([v.score for v in critic.check_all(CALLS)], abs=1e-5)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

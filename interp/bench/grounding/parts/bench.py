@@ -83,14 +83,16 @@ class SavedCritic:
     def key(self) -> str:
         local, config = self.bench.local, self.bench.config
         agent = local.fingerprint if local else (config.device, config.dtype)
-        return fingerprint(checksums(self.folder), agent)
+        return fingerprint(checksums(self.folder), None if config.separate_critic else agent)
 
     @cached_property
     def loaded(self) -> Critic:
-        """On the agent's own weights. Beside a server, on those that its manifest names."""
+        """On the agent's own weights. Beside a server, or if separate, on its manifest's."""
+        config = self.bench.config
+        if config.separate_critic:  # The agent's dtype is not meant for it.
+            return Critic.load(self.folder, device=config.device)
         if local := self.bench.local:
             return Critic.load(self.folder, local.model)
-        config = self.bench.config
         return Critic.load(self.folder, device=config.device, dtype=config.dtype)
 
 
