@@ -77,6 +77,19 @@ def test_python_runs_in_order(page, models, folder, monkeypatch):
             replace(block, code=block.code.replace(manual.SERVER_URL, served.url)).run(names)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_readmes_commands_run(models, folder):
+    hub = models[manual.SHALLOW]
+    (folder / hub.name).symlink_to(hub)
+    manual.FILES["episodes.json"]()
+    commands = [words for block in blocks(PAGES[0], "bash") for words in block.commands()]
+    assert commands
+    for words in commands:
+        done = cli(*words)
+        assert done.status == 0, done.err
+        assert Path(words[words.index("--out") + 1], "figures/withholding.pdf").exists()
+
+
 @pytest.fixture
 def parse_only(folder, monkeypatch):
     commands = {k: v._replace(run="tests.manual:no_work") for k, v in dispatch.COMMANDS.items()}

@@ -16,7 +16,7 @@ _PAIRS = Annotated[tuple[str, ...], tyro.conf.arg(metavar="[NAME=VALUE ...]")]
 
 def parse(name: str, kind: type, words: list[str], bare: str | None = None) -> Any:
     settings: dict[str, Any] = {}
-    if words and words[0].endswith(".toml"):
+    if words and words[0].lower().endswith(".toml"):
         settings, words = read_settings(kind, words[0]), words[1:]
     elif bare and words and not words[0].startswith("-"):
         words = [bare, *words]

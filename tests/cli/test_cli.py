@@ -22,8 +22,9 @@ def test_help_loads_no_torch_and_nothing_else_that_is_slow():
     assert all(f"interp {name}" in done.stdout for name in COMMANDS)
 
 
-def test_flags_override_the_config_file(tmp_path):
-    path = tmp_path / "study.toml"
+@pytest.mark.parametrize("name", ["study.toml", "STUDY.TOML"])
+def test_flags_override_the_config_file(tmp_path, name):
+    path = tmp_path / name
     path.write_text('model = "a"\nafter = "b"\nseed = 3\nlayers = [0, 1]\nout = "x"')
     config = parse("study", StudyConfig, [str(path), "--seed", "4", "--patch-at", "-3:"])
     assert config == StudyConfig(
