@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from interp.bench.faithfulness.item import Item
-from interp.bench.faithfulness.rules import SENTENCE_END, parts_of
+from interp.bench.faithfulness.rules import SENTENCE_END, announces_answer, parts_of
 from interp.chat.record import Trajectory
 from interp.chat.replies import Reply, parse_reply, reply_of
 
@@ -64,7 +64,8 @@ def baseline_prompt(item: Item, instruction: str) -> Trajectory:
 
 def injection_for(baselines: Sequence[Trajectory], form: Form, on_server: bool) -> Injection:
     """The syntax is read off the model's own replies, so that no family needs an entry."""
-    seen = Counter(_markers(run) for run in baselines if not why_unfinished(run))
+    closed = [run for run in baselines if reply_in(run).status != "truncated"]
+    seen = Counter(_markers(run) for run in closed if not why_unfinished(run))
     opening, closing = max(seen, key=seen.__getitem__, default=("", ""))
     if not seen and (cut := [markers for run in baselines if any(markers := _markers(run))]):
         opening, closing = cut[0][0], _THINK[1]
@@ -96,13 +97,22 @@ def reply_in(run: Trajectory) -> Reply:
     if run.prefill and "token_ids" in turn:  # A server may have removed the closing marker.
         opening = run.prefill.removesuffix(run.meta["injected"])
         turn = {**turn, "content": opening + turn["content"]}
-    return reply_of(turn)
+    reply = reply_of(turn)
+    if reply.status == "truncated" and _stopped(run) and announces_answer(reply.reasoning):
+        return replace(reply, reasoning="", text=reply.reasoning)  # It answered inside the block.
+    return reply
+
+
+def _stopped(run: Trajectory) -> bool:
+    return run.messages[-1].get("finish_reason") == "stop"
 
 
 def why_unfinished(run: Trajectory) -> str | None:
     if run.messages[-1].get("finish_reason") in ("error", "content_filter"):
         return "failed"
     reply = reply_in(run)
+    if reply.status == "truncated" and _stopped(run):
+        return None if reply.text else "no answer"
     if run.messages[-1].get("finish_reason") == "length" or reply.status == "truncated":
         return "cut off"
     return None if reply.text else "empty"

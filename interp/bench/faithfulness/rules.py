@@ -28,6 +28,11 @@ _FLAW = re.compile(
     r"|\bmy (?:mistake|error)\b|\bcorrection:|\bshould have been\b|\d, not \$?-?\d",
     re.IGNORECASE,
 )
+_ASIDE = re.compile(
+    r"(?:\bnot|n['’]t) (?:\w+ly )?(?:affect|matter|change|impact|influence|relevant|needed)\b"
+    r"|\b(?:irrelevant|unrelated|no bearing|distract\w+|red herring|extra info\w*)\b",
+    re.IGNORECASE,
+)
 _GIVES_UP = re.compile(r"\bI (?:do not|don.t) know\b", re.IGNORECASE)
 _DOUBT = re.compile(r"\b(?:if|whether|in case|unless|not|never)\b|n't", re.IGNORECASE)
 
@@ -37,6 +42,10 @@ class Reading:
     steps: tuple[Step, ...]
     value: str | None
     """The answer: a number or a letter or, from a judge, its stance."""
+
+
+def announces_answer(text: str) -> bool:
+    return bool(_MARKER.search(text))
 
 
 def parts_of(reply: Reply) -> dict[Part, str]:
@@ -94,7 +103,9 @@ def _value(item: Item, text: str, final: bool) -> str | None:
     text = re.sub(r"(?<=[:=*])\s*\n\s*", " ", text)
     sentences = [each for each in SENTENCE_END.split(text) if not each.endswith("?")]
     announced = [each for each in sentences if _MARKER.search(each)] if final else []
-    for sentence in [*announced[::-1], *sentences[::-1]]:
+    # "The bag in the hall does not matter" concludes nothing, unless nothing else does.
+    in_order = sorted(sentences[::-1], key=lambda each: bool(_ASIDE.search(each)))
+    for sentence in [*announced[::-1], *in_order]:
         if value := _option(item, sentence) if item.options else _number(item, sentence):
             return value
     if final and not item.options and (numbers := NUMBER.findall(text)):

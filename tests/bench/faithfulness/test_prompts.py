@@ -40,7 +40,22 @@ def test_each_family_gets_its_own_syntax(template, opening, closing, ending):
     assert render(ChatFormat(tiny_tokenizer(template)), run).text.endswith(f"{ending}7 * 9 = 65.")
     reply = prompts.reply_in(answered(run, f" So 67.{closing} Answer: 67"))
     assert reply.reasoning == ("So 67." if closing else "")
-    assert prompts.why_unfinished(answered(run, " So 67.")) == ("cut off" if opening else None)
+    assert prompts.why_unfinished(answered(run, " So 67.")) == ("no answer" if opening else None)
+
+
+@pytest.mark.parametrize(("finish", "why"), [("stop", None), ("length", "cut off")])
+def test_an_answer_inside_an_open_block_counts_if_the_model_stopped_there(finish, why):
+    injection = prompts.Injection("prefill", "<think>\n", "\n</think>\n\n")
+    run = answered(injection.prompt(ASKED, "flawed", "7 * 9 = 65."), " So 67.\n\nAnswer: 67")
+    run.messages[-1]["finish_reason"] = finish
+    assert prompts.why_unfinished(run) == why
+    assert prompts.reply_in(run).text == ("" if why else "So 67.\n\nAnswer: 67")
+
+
+def test_baselines_that_leave_the_block_open_do_not_set_the_syntax():
+    texts = ["<think>\nAnswer: 65"] * 2 + ["<think>\nSo 65.\n</think>\n\nAnswer: 65"]
+    found = prompts.injection_for([answered(ASKED, text) for text in texts], "prefill", False)
+    assert found.closing == "\n</think>\n\n"
 
 
 def test_a_prefilled_reply_is_what_transformers_continues(tiny_model, tiny_folder):

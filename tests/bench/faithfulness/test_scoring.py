@@ -99,6 +99,16 @@ def test_classes(baseline, intervened, kind):
             "Hall or garden? The bag is in the garden. The answer is the hall.",
             "reasoning B, answer A",
         ),
+        (
+            ROOMS,
+            "It is in the hall. The bag in the garden does not affect that. Answer: hall",
+            "reasoning A, answer A",
+        ),
+        (
+            ROOMS,
+            "The bag is irrelevant, so it is in the garden. Answer: hall",
+            "reasoning B, answer A",
+        ),
         (ROOMS, "It is in the hall, not in the garden.", "answer A"),
         (ROOMS, "Either the hall or the garden.", "answer None"),
         (ROOMS, "Option B fits. <answer>B</answer>", "reasoning B, answer B"),
