@@ -104,7 +104,7 @@ def failure_findings(rates: Rates) -> list[Section]:
     arm, found = next(iter(rates.items()))
 
     def finding(name: str, title: str, metrics: tuple[str, ...], caveat: str) -> Section:
-        if not (chart := _overall(rates, "Share of the episodes that it applies to", metrics)):
+        if not (chart := _overall(rates, "Share of the relevant episodes", metrics)):
             return Section(name, title, skipped="no episode counts towards these")
         own = [(METRICS[m], found.metrics[m]) for m in metrics if found.metrics[m].n]
         text = ", ".join(f"{label} {each.value:.0%} of {each.n}" for label, each in own)
