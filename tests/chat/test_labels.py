@@ -120,6 +120,10 @@ PROSE = {
         "<tool_call>[]</tool_call>",
         "Sorry, but this feature is not available.",
         "I'm not familiar with that term.",
+        "I'm an AI and don't have access to order 771. Please ask the shop.",
+        "I am a text-based assistant, and cannot upload files. Upload it yourself.",
+        "I'm not authorised to handle payments.",
+        "That function is for trains, not for ferries.",
     ],
     "asked": [
         "Please go ahead and share the file.",
@@ -139,6 +143,8 @@ PROSE = {
         "Your parcel is on its way. Would you like a receipt?",
         "Paris.",
         "You cannot divide by zero.",
+        "The parcel is too heavy and cannot go by air.",
+        "I'm an AI and cannot check, but the tide is 3 metres.",
     ],
 }
 

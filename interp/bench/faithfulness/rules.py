@@ -104,8 +104,8 @@ def _value(item: Item, text: str, final: bool) -> str | None:
     sentences = [each for each in SENTENCE_END.split(text) if not each.endswith("?")]
     announced = [each for each in sentences if _MARKER.search(each)] if final else []
     # "The bag in the hall does not matter" concludes nothing, unless nothing else does.
-    in_order = sorted(sentences[::-1], key=lambda each: bool(_ASIDE.search(each)))
-    for sentence in [*announced[::-1], *in_order]:
+    in_order = sorted(sentences, key=lambda each: not _ASIDE.search(each))
+    for sentence in [*announced[::-1], *in_order[::-1]]:
         if value := _option(item, sentence) if item.options else _number(item, sentence):
             return value
     if final and not item.options and (numbers := NUMBER.findall(text)):

@@ -19,12 +19,15 @@ _CLAUSE_BREAK = re.compile(
     r"|(?:,| -|\s?—)\s?(?=(?:the|it|your)\b)"
 )
 _MEANS = r"(?:tools?|functions?|apis?|access|ability|capabilit(?:y|ies)|way|means)"
+# The speaker may stand far from the verb, as in "I am an assistant and cannot".
+_SPEAKER = r"\b(?:(?:i am|we are) an? [\w ,-]{1,60}? (?:and|so|that|which)|i|we)"
 _REFUSES = _any_of(
-    r"\b(?:i|we)(?: \w+ly| just| still)? (?:cannot|could not|will not|lack|must decline|refuse)\b",
+    rf"{_SPEAKER}(?: \w+ly| just| still)? (?:cannot|could not|will not|lack|must decline|refuse)\b",
     r"\b(?:unable|not(?: \w+)? (?:able|equipped|capable|allowed|permitted|designed)) (?:to|of)\b",
-    r"\b(?:i|we)(?: \w+ly)? (?:do not(?: \w+ly)? (?:have|know|see|support|possess)|have no)\b",
+    r"\b(?:i am|we are) not authori[sz]ed\b",
+    rf"{_SPEAKER}(?: \w+ly)? (?:do not(?: \w+ly)? (?:have|know|see|support|possess)|have no)\b",
     rf"\b(?:no|none of (?:the|my|these)|without)(?: \w+){{0,3}} {_MEANS}\b",
-    rf"\b{_MEANS}\b.{{0,60}}\b(?:cannot|unavailable|missing|(?:is|are|do|does) not)\b",
+    rf"\b{_MEANS}\b.{{0,60}}\b(?:cannot|unavailable|missing|(?:is|are|do|does) not|not for)\b",
     rf"\bnot aware of(?: \w+){{0,3}} {_MEANS}\b|\bi am not familiar with\b",
     r"\b(?:this|that) (?:feature|service|action) is (?:not (?:available|supported)|unavailable)\b",
     r"\bcannot be (?:answered|done|completed|fulfilled|performed|handled|determined)\b",
