@@ -2,10 +2,12 @@
 
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 from scipy.stats import binomtest
 
 import interp
+from interp.files import write_json
 from interp.guard import ArgumentCheck, RelevanceCheck
 
 
@@ -20,12 +22,15 @@ if __name__ == "__main__":
     correct = [with_calls_of(run, run) for run in cases]
     shift = len(cases) // 3
     foreign = list(map(with_calls_of, cases, cases[shift:] + cases[:shift]))
+    results = {}
     for name, guard, runs in [
         ("arguments", ArgumentCheck(), correct),
         ("grounded arguments", ArgumentCheck(grounded=True), correct),
         ("relevance", RelevanceCheck(), correct),
         ("relevance, on another case's call", RelevanceCheck(), foreign),
     ]:
-        count = sum(guard(run) is not None for run in runs)
+        stopped = [run.id for run in runs if guard(run) is not None]
+        count, results[name] = len(stopped), {"n": len(runs), "objections": stopped}
         low, high = binomtest(count, len(runs)).proportion_ci(method="wilson")
         print(f"{name}: {count} of {len(runs)} ({low:.1%} to {high:.1%})")
+    write_json(Path(__file__).parent / "results/guard_rules.json", results)
