@@ -62,7 +62,7 @@ def differences(found: dict[str, Any], exact: dict[str, Any]) -> dict[str, Any]:
 
 def main() -> None:
     parser = harness.arguments("precision", __doc__, timed=False)
-    parser.set_defaults(model=f"{CHECKPOINTS}/maths-0")
+    parser.set_defaults(model=f"{CHECKPOINTS}/direct")
     parser.add_argument("--before", default=f"{CHECKPOINTS}/warmup", help="for the CKA of drift")
     parser.add_argument("--cases", type=harness.positive, default=96)
     parser.add_argument("--pairs", type=harness.positive, default=6, help="to patch")
