@@ -30,7 +30,7 @@ if __name__ == "__main__":
         ("relevance, on another case's call", RelevanceCheck(), foreign),
     ]:
         stopped = [run.id for run in runs if guard(run) is not None]
-        count, results[name] = len(stopped), {"n": len(runs), "objections": stopped}
-        low, high = binomtest(count, len(runs)).proportion_ci(method="wilson")
-        print(f"{name}: {count} of {len(runs)} ({low:.1%} to {high:.1%})")
+        results[name] = {"n": len(runs), "objections": stopped}
+        low, high = binomtest(len(stopped), len(runs)).proportion_ci(method="wilson")
+        print(f"{name}: {len(stopped)} of {len(runs)} ({low:.1%} to {high:.1%})")
     write_json(Path(__file__).parent / "results/guard_rules.json", results)

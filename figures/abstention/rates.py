@@ -1,11 +1,13 @@
 """The rates with thinking off and on, from the committed replies: by the rules, and as read."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 import interp
+from interp.analysis.stats.rates import RatesResult
 
 HERE = Path(__file__).parent
 TASKS = {"absent": "No tool (NTA)", "distractor": "A distractor (DT)", "present": "Its tool"}
@@ -27,12 +29,16 @@ def by_rules(mode: str) -> list[interp.Trajectory]:
     return interp.label(interp.read(HERE / f"{mode}.jsonl"))
 
 
+def printed_rates(labelled: Callable[[str], list[interp.Trajectory]]) -> RatesResult:
+    runs = {f"Thinking {mode}": labelled(mode) for mode in ("off", "on")}
+    result = interp.rates(runs)
+    for table in (result.table, interp.compare_rates(*runs.values()).table):
+        print(labelled.__name__, table.round(3).to_string(), sep="\n")
+    return result
+
+
 if __name__ == "__main__":
-    for labelled in (by_rules, as_read):
-        runs = {f"Thinking {mode}": labelled(mode) for mode in ("off", "on")}
-        result = interp.rates(runs)
-        changes = interp.compare_rates(*runs.values())
-        for table in (result.table, changes.table):
-            print(labelled.__name__, table.round(3).to_string(), sep="\n")
+    printed_rates(by_rules)
+    figure = interp.plot(printed_rates(as_read), labels=TASKS)
     for suffix in ("pdf", "png"):
-        interp.save_figure(interp.plot(result, labels=TASKS), HERE / f"rates.{suffix}")
+        interp.save_figure(figure, HERE / f"rates.{suffix}")
